@@ -1,0 +1,67 @@
+"""BERT from scratch in PyTorch. Start reading at tokenizer/ and model.py.
+
+Names are imported when first used, so `import minibert` and the tokenizer never load torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+_NAMES = {
+    "config": ["BertConfig"],
+    "errors": [
+        "CheckpointError",
+        "FileFormatError",
+        "InputError",
+        "MinibertError",
+        "MissingExtraError",
+        "TrainingError",
+    ],
+    "heads": [
+        "BertForMaskedLM",
+        "BertForMultipleChoice",
+        "BertForNextSentencePrediction",
+        "BertForPreTraining",
+        "BertForQuestionAnswering",
+        "BertForSequenceClassification",
+        "BertForTokenClassification",
+    ],
+    "model": ["BertModel"],
+    "tokenizer": ["BatchEncoding", "BertTokenizer"],
+    "tokenizer.wordpiece": ["wordpiece"],
+}
+_MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
+
+if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists alike
+    from minibert.config import BertConfig as BertConfig
+    from minibert.errors import (
+        CheckpointError as CheckpointError,
+        FileFormatError as FileFormatError,
+        InputError as InputError,
+        MinibertError as MinibertError,
+        MissingExtraError as MissingExtraError,
+        TrainingError as TrainingError,
+    )
+    from minibert.heads import (
+        BertForMaskedLM as BertForMaskedLM,
+        BertForMultipleChoice as BertForMultipleChoice,
+        BertForNextSentencePrediction as BertForNextSentencePrediction,
+        BertForPreTraining as BertForPreTraining,
+        BertForQuestionAnswering as BertForQuestionAnswering,
+        BertForSequenceClassification as BertForSequenceClassification,
+        BertForTokenClassification as BertForTokenClassification,
+    )
+    from minibert.model import BertModel as BertModel
+    from minibert.tokenizer import BatchEncoding as BatchEncoding, BertTokenizer as BertTokenizer
+    from minibert.tokenizer.wordpiece import wordpiece as wordpiece
+else:
+    __all__ = sorted(_MODULE_OF)
+
+    def __getattr__(name):
+        if name not in _MODULE_OF:
+            raise AttributeError(f"minibert has no {name!r}")
+        return getattr(import_module(f"minibert.{_MODULE_OF[name]}"), name)
+
+    def __dir__():
+        return __all__

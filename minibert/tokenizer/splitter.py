@@ -1,0 +1,139 @@
+"""From one text to its token ids and, on request, to where each token stands in the text."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+
+from minibert.tokenizer.normalizer import Normalizer
+from minibert.tokenizer.vocabulary import Vocabulary
+from minibert.tokenizer.wordpiece import wordpiece
+
+CACHE_ENTRIES = 100_000
+LONGEST_CACHED = 48  # characters
+
+Offset = tuple[int, int]  # text[start:end]
+# A stretch of a text: its characters, the index that each had in the text, and its id if it is
+# an added token.
+Stretch = tuple[str, Sequence[int], int | None]
+
+
+class ChunkCache(dict[str, Sequence[int]]):
+    """The ids of each chunk of text between two spaces, worked out when it is first met.
+
+    A few thousand chunks make up most of any text, so most of tokenizing is this look-up.
+    """
+
+    def __init__(self, normalizer: Normalizer, piece_ids: dict[str, int], unknown: str) -> None:
+        self.words = normalizer.words
+        self.piece_ids = piece_ids
+        self.unknown = unknown
+
+    def __missing__(self, chunk: str) -> Sequence[int]:
+        piece_ids = self.piece_ids
+        ids: list[int] = []
+        for word in self.words(chunk):
+            if word in piece_ids:
+                ids.append(piece_ids[word])
+            elif word != chunk:
+                ids += self[word]  # "(feeel" and "feeel," share the work
+            else:
+                ids += map(piece_ids.__getitem__, wordpiece(word, piece_ids, self.unknown))
+        if len(chunk) <= LONGEST_CACHED:
+            if len(self) >= CACHE_ENTRIES:
+                self.clear()
+            self[chunk] = ids
+        return ids
+
+
+class AddedTokenFinder:
+    """Cuts a text at some added tokens: the leftmost first, and of those the longest."""
+
+    def __init__(self, ids: dict[str, int]) -> None:
+        self.ids = ids
+        longest_first = sorted(filter(None, ids), key=len, reverse=True)
+        self.pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+
+    def cut(self, text: str, places: Sequence[int]) -> Iterator[Stretch]:
+        done = 0
+        for match in self.pattern.finditer(text):
+            start, end = match.span()
+            yield text[done:start], places[done:start], None
+            yield match[0], places[start:end], self.ids[match[0]]
+            done = end
+        yield text[done:], places[done:], None
+
+
+class Splitter:
+    def __init__(
+        self, vocabulary: Vocabulary, normalizer: Normalizer, unknown: str, find_special: bool
+    ) -> None:
+        self.vocabulary = vocabulary
+        self.normalizer = normalizer
+        self.unknown_id = vocabulary.piece_ids[unknown]
+        self.cache = ChunkCache(normalizer, vocabulary.piece_ids, unknown)
+        raw, normalized = {}, {}
+        for token_id, token in vocabulary.added.items():
+            if token.special and not find_special:
+                continue
+            if token.normalized:
+                normalized[normalizer.normalize(token.content)[0]] = token_id
+            else:
+                raw[token.content] = token_id
+        self.raw_tokens = AddedTokenFinder(raw)
+        self.normalized_tokens = AddedTokenFinder(normalized)
+
+    def ids(self, text: str) -> list[int]:
+        if not self.normalized_tokens.ids and not self.raw_tokens.pattern.search(text):
+            return self._piece_ids(text)
+        ids: list[int] = []
+        for stretch, _, added_id in self._stretches(text):
+            ids += self._piece_ids(stretch) if added_id is None else [added_id]
+        return ids
+
+    def ids_and_offsets(self, text: str) -> tuple[list[int], list[Offset]]:
+        ids: list[int] = []
+        offsets: list[Offset] = []
+        for stretch, places, added_id in self._stretches(text):
+            if added_id is None:
+                piece_ids = self._piece_ids(stretch)
+                ids += piece_ids
+                offsets += self._piece_offsets(stretch, piece_ids, places)
+            else:
+                ids.append(added_id)
+                offsets.append((places[0], places[-1] + 1))
+        return ids, offsets
+
+    def word_ids(self, ids: Iterable[int]) -> list[int]:
+        """For each token, the number of the word it is part of."""
+        return list(accumulate(map(self.vocabulary.starts_word.__getitem__, ids), initial=-1))[1:]
+
+    def _stretches(self, text: str) -> Iterator[Stretch]:
+        for stretch, places, added_id in self.raw_tokens.cut(text, range(len(text))):
+            if added_id is None and self.normalized_tokens.ids:
+                normalized, origins = self.normalizer.normalize(stretch)
+                yield from self.normalized_tokens.cut(normalized, [places[i] for i in origins])
+            else:
+                yield stretch, places, added_id
+
+    def _piece_ids(self, text: str) -> list[int]:
+        cache = self.cache
+        ids: list[int] = []
+        for chunk in text.split(" "):
+            ids += cache[chunk]
+        return ids
+
+    def _piece_offsets(self, text: str, ids: list[int], places: Sequence[int]) -> list[Offset]:
+        """Laid end to end, the pieces spell the text's words. So count characters along them."""
+        widths = list(map(self.vocabulary.widths.__getitem__, ids))
+        if self.unknown_id in ids:  # [UNK] is as wide as the word it stands for
+            words = self.normalizer.words(text)
+            for index, word_id in enumerate(self.word_ids(ids)):
+                if ids[index] == self.unknown_id:
+                    widths[index] = len(words[word_id])
+        origins = self.normalizer.origins(text)
+        if places != range(len(text)):
+            origins = [places[index] for index in origins]
+        return [
+            (origins[end - width], origins[end - 1] + 1)
+            for width, end in zip(widths, accumulate(widths), strict=True)
+        ]

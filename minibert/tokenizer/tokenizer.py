@@ -1,0 +1,321 @@
+"""BertTokenizer: the calls of transformers' tokenizer, over the steps in this package."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from minibert import hub
+from minibert.errors import CheckpointError, InputError
+from minibert.files import PathLike, staged_folder
+from minibert.tokenizer import storage
+from minibert.tokenizer.batch import BatchEncoding, pad_columns, to_tensors
+from minibert.tokenizer.encoder import Encoder, Truncation, group_texts
+from minibert.tokenizer.normalizer import Normalizer
+from minibert.tokenizer.splitter import Splitter
+from minibert.tokenizer.vocabulary import AddedToken, Vocabulary
+from minibert.tokenizer.wordpiece import CONTINUATION
+
+CLITICS = (".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re")  # decoded with no space before
+
+
+class BertTokenizer:
+    """Turns text into the ids that BERT reads, and back.
+
+    `vocab` is the path of a vocab.txt, a list of pieces, or a dict from piece to id.
+    Unless told, it lowercases if the vocabulary has no capitals, and strips accents if it
+    lowercases.
+    """
+
+    model_input_names = ("input_ids", "token_type_ids", "attention_mask")
+
+    def __init__(
+        self,
+        vocab: PathLike | Sequence[str] | dict[str, int],
+        do_lower_case: bool | None = None,
+        *,
+        strip_accents: bool | None = None,
+        tokenize_chinese_chars: bool = True,
+        unk_token: str = "[UNK]",
+        sep_token: str = "[SEP]",
+        pad_token: str = "[PAD]",
+        cls_token: str = "[CLS]",
+        mask_token: str = "[MASK]",
+        model_max_length: int = 512,
+        padding_side: str = "right",
+        truncation_side: str = "right",
+        split_special_tokens: bool = False,
+        clean_up_tokenization_spaces: bool = False,
+    ) -> None:
+        if isinstance(vocab, str | os.PathLike):
+            vocab = storage.read_pieces(Path(vocab))
+        pieces = storage.pieces_by_id(vocab) if isinstance(vocab, dict) else list(vocab)
+        if unk_token not in pieces:
+            raise CheckpointError(f"the vocabulary has no {unk_token}; add it or set unk_token")
+        if do_lower_case is None:
+            do_lower_case = not any(piece.isalpha() and piece != piece.lower() for piece in pieces)
+        self.do_lower_case = do_lower_case
+        self.strip_accents = strip_accents
+        self.tokenize_chinese_chars = tokenize_chinese_chars
+        self.model_max_length = model_max_length
+        self.padding_side = padding_side
+        self.truncation_side = truncation_side
+        self.split_special_tokens = split_special_tokens
+        self.clean_up_tokenization_spaces = clean_up_tokenization_spaces
+
+        self.vocabulary = Vocabulary(pieces)
+        self.normalizer = Normalizer(do_lower_case, strip_accents, tokenize_chinese_chars)
+        self._splitters: dict[bool, Splitter] = {}
+        self.unk_token, self.unk_token_id = unk_token, self._add_special(unk_token)
+        self.sep_token, self.sep_token_id = sep_token, self._add_special(sep_token)
+        self.pad_token, self.pad_token_id = pad_token, self._add_special(pad_token)
+        self.cls_token, self.cls_token_id = cls_token, self._add_special(cls_token)
+        self.mask_token, self.mask_token_id = mask_token, self._add_special(mask_token)
+
+    @classmethod
+    def from_pretrained(cls, name: PathLike, **options: Any) -> "BertTokenizer":
+        """Load from a Hub name or a folder. Options are the Hub's, or override the settings."""
+        folder = hub.locate(name, hub.VOCABULARY_FILES, **hub.take_hub_options(options))
+        pieces, settings, added = storage.read_tokenizer(folder)
+        tokenizer = cls(pieces, **settings | options)
+        for saved_id, token in added.items():
+            if tokenizer._add(token) != saved_id:
+                raise CheckpointError(
+                    f"{name} gives {token.content!r} the id {saved_id}, which does not follow "
+                    "from its vocabulary; mend or replace the tokenizer files"
+                )
+        return tokenizer
+
+    def save_pretrained(self, folder: PathLike) -> None:
+        settings = {name: getattr(self, name) for name in storage.SETTINGS}
+        with staged_folder(folder) as scratch:
+            storage.write_tokenizer(scratch, self.vocabulary, settings)
+
+    # Text to ids
+
+    def __call__(
+        self,
+        text: Any,
+        text_pair: Any = None,
+        *,
+        add_special_tokens: bool = True,
+        is_split_into_words: bool = False,
+        split_special_tokens: bool | None = None,
+        padding: bool | str = False,
+        padding_side: str | None = None,
+        pad_to_multiple_of: int | None = None,
+        truncation: bool | str | None = None,
+        max_length: int | None = None,
+        stride: int = 0,
+        return_overflowing_tokens: bool = False,
+        return_token_type_ids: bool = True,
+        return_attention_mask: bool = True,
+        return_special_tokens_mask: bool = False,
+        return_offsets_mapping: bool = False,
+        return_tensors: str | None = None,
+    ) -> BatchEncoding:
+        """Encode a text, a pair, or a batch of either. `stride` is the overlap of windows."""
+        samples, is_batch = group_texts(text, text_pair, is_split_into_words)
+        if truncation is None:  # as in transformers, max_length alone asks for truncation
+            truncation = max_length is not None and not padding
+        if max_length is None:
+            max_length = self.model_max_length
+        encoder = Encoder(
+            self.splitter(split_special_tokens),
+            [self.cls_token_id, self.sep_token_id] if add_special_tokens else [],
+            Truncation.parse(
+                truncation, max_length, self.truncation_side, stride, return_overflowing_tokens
+            ),
+        )
+        wanted = {
+            "token_type_ids": return_token_type_ids,
+            "attention_mask": return_attention_mask,
+            "special_tokens_mask": return_special_tokens_mask,
+            "offset_mapping": return_offsets_mapping,
+            "overflow_to_sample_mapping": return_overflowing_tokens,
+        }
+        columns = encoder.encode(samples, [name for name in wanted if wanted[name]])
+        side = padding_side or self.padding_side
+        width = self._pad(columns, padding, max_length, pad_to_multiple_of, side)
+        describe = encoder.describer(width, self.pad_token, side)
+        columns = _finish(columns, is_batch or return_overflowing_tokens, return_tensors)
+        return BatchEncoding(columns, describe, len(encoder.rows))
+
+    def encode(self, text: Any, text_pair: Any = None, **options: Any) -> Any:
+        """The `input_ids` of the same call."""
+        return self(text, text_pair, **options)["input_ids"]
+
+    def tokenize(self, text: Any, pair: Any = None, **options: Any) -> list[str]:
+        """The pieces of a text, without [CLS] and [SEP] unless `add_special_tokens=True`."""
+        options.setdefault("add_special_tokens", False)
+        return self(text, pair, **options).tokens()
+
+    def splitter(self, split_special_tokens: bool | None = None) -> Splitter:
+        """The step from one text to its ids and offsets, with no framing or padding."""
+        split = self.split_special_tokens if split_special_tokens is None else split_special_tokens
+        if split not in self._splitters:
+            self._splitters[split] = Splitter(
+                self.vocabulary, self.normalizer, self.unk_token, not split
+            )
+        return self._splitters[split]
+
+    def pad(
+        self,
+        encoded_inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]],
+        padding: bool | str = True,
+        *,
+        max_length: int | None = None,
+        pad_to_multiple_of: int | None = None,
+        padding_side: str | None = None,
+        return_attention_mask: bool = True,
+        return_tensors: str | None = None,
+    ) -> BatchEncoding:
+        """Pad rows that were encoded one by one: a `collate_fn` for a data loader."""
+        if not isinstance(encoded_inputs, Mapping):
+            names = encoded_inputs[0] if encoded_inputs else ["input_ids"]
+            encoded_inputs = {name: [row[name] for row in encoded_inputs] for name in names}
+        columns = {name: _plain(column) for name, column in encoded_inputs.items()}
+        is_batch = all(isinstance(row, list) for row in columns["input_ids"])
+        if not is_batch:
+            columns = {name: [column] for name, column in columns.items()}
+        if return_attention_mask:
+            columns.setdefault("attention_mask", [[1] * len(row) for row in columns["input_ids"]])
+        max_length = max_length or self.model_max_length
+        self._pad(
+            columns, padding, max_length, pad_to_multiple_of, padding_side or self.padding_side
+        )
+        return BatchEncoding(_finish(columns, is_batch, return_tensors))
+
+    def _pad(
+        self,
+        columns: dict[str, Any],
+        padding: bool | str,
+        max_length: int,
+        multiple: int | None,
+        side: str,
+    ) -> int:
+        """Pad in place, and return the width."""
+        if padding in (False, "do_not_pad"):
+            return 0
+        if padding not in (True, "longest", "max_length"):
+            raise InputError(f"padding must be True, 'longest' or 'max_length', not {padding!r}")
+        longest = max(map(len, columns["input_ids"]), default=0)
+        width = max_length if padding == "max_length" else longest
+        width += -width % (multiple or 1)
+        pad_columns(columns, width, self.pad_token_id, side)
+        return width
+
+    # Ids to text
+
+    def decode(
+        self,
+        token_ids: Any,
+        skip_special_tokens: bool = False,
+        clean_up_tokenization_spaces: bool | None = None,
+    ) -> Any:
+        """The text of a row of ids, or the texts of several. Case and accents stay lost."""
+        ids = _plain(token_ids)
+        if isinstance(ids, int):
+            ids = [ids]
+        if ids and isinstance(ids[0], list):
+            return [
+                self.decode(row, skip_special_tokens, clean_up_tokenization_spaces) for row in ids
+            ]
+        text = self.convert_tokens_to_string(self.convert_ids_to_tokens(ids, skip_special_tokens))
+        if clean_up_tokenization_spaces is None:
+            clean_up_tokenization_spaces = self.clean_up_tokenization_spaces
+        return text.replace(" ' ", "'") if clean_up_tokenization_spaces else text
+
+    def batch_decode(self, sequences: Iterable[Any], *args: Any, **options: Any) -> list[str]:
+        return [self.decode(row, *args, **options) for row in sequences]
+
+    def convert_tokens_to_string(self, tokens: Sequence[str]) -> str:
+        parts = list(tokens[:1])
+        for token in tokens[1:]:
+            joins = token.startswith((CONTINUATION, *CLITICS))
+            parts.append(token.removeprefix(CONTINUATION) if joins else " " + token)
+        return "".join(parts)
+
+    def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
+        ids = _plain(ids)
+        if not isinstance(ids, int):
+            skipped = set(self.all_special_ids if skip_special_tokens else ())
+            return [self.convert_ids_to_tokens(one) for one in ids if one not in skipped]
+        if not 0 <= ids < len(self):
+            raise InputError(f"there is no token {ids}; ids run from 0 to {len(self) - 1}")
+        return self.vocabulary.tokens[ids]
+
+    def convert_tokens_to_ids(self, tokens: str | Iterable[str]) -> Any:
+        if isinstance(tokens, str):
+            return self.vocabulary.ids.get(tokens, self.unk_token_id)
+        return [self.convert_tokens_to_ids(token) for token in tokens]
+
+    # The vocabulary
+
+    def __len__(self) -> int:
+        """The number of ids, added tokens included."""
+        return len(self.vocabulary.tokens)
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.vocabulary.pieces)
+
+    @property
+    def vocab(self) -> dict[str, int]:
+        return self.vocabulary.ids
+
+    def get_vocab(self) -> dict[str, int]:
+        return dict(self.vocab)
+
+    @property
+    def all_special_ids(self) -> list[int]:
+        return [index for index, token in self.vocabulary.added.items() if token.special]
+
+    @property
+    def all_special_tokens(self) -> list[str]:
+        return self.convert_ids_to_tokens(self.all_special_ids)
+
+    @property
+    def special_tokens_map(self) -> dict[str, str]:
+        return {name: getattr(self, name) for name in storage.SPECIAL_TOKENS}
+
+    def num_special_tokens_to_add(self, pair: bool = False) -> int:
+        return 3 if pair else 2
+
+    def add_tokens(self, new_tokens: str | Iterable[str], special_tokens: bool = False) -> int:
+        """Add tokens that are never split, and return how many ids are new.
+
+        Follow it with `model.resize_token_embeddings(len(tokenizer))`.
+        """
+        size = len(self)
+        for content in [new_tokens] if isinstance(new_tokens, str) else filter(None, new_tokens):
+            self._add(AddedToken(content, special_tokens, normalized=not special_tokens))
+        return len(self) - size
+
+    def _add_special(self, content: str) -> int:
+        return self._add(AddedToken(content, special=True, normalized=False))
+
+    def _add(self, token: AddedToken) -> int:
+        self._splitters.clear()
+        shown_as = (
+            self.normalizer.normalize(token.content)[0] if token.normalized else token.content
+        )
+        return self.vocabulary.add(token, shown_as)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_splitters": {}}  # the caches fill again
+
+
+def _plain(values: Any) -> Any:
+    """Tensors, arrays and tuples as lists."""
+    if hasattr(values, "tolist"):
+        return values.tolist()
+    return (
+        [_plain(value) for value in values] if isinstance(values, list | tuple | range) else values
+    )
+
+
+def _finish(columns: dict[str, Any], is_batch: bool, return_tensors: str | None) -> dict[str, Any]:
+    if return_tensors:  # tensors have a batch dimension even for one text
+        return to_tensors(columns, return_tensors)
+    return columns if is_batch else {name: rows[0] for name, rows in columns.items()}

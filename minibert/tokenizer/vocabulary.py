@@ -1,0 +1,45 @@
+"""The table between tokens and ids."""
+
+from functools import cached_property
+from typing import NamedTuple
+
+from minibert.tokenizer.wordpiece import CONTINUATION
+
+
+class AddedToken(NamedTuple):
+    """A token that is looked for in the text before WordPiece runs, and never split."""
+
+    content: str
+    special: bool  # like [MASK]: it can be skipped in decoding
+    normalized: bool  # it is looked for in the normalised text, not the raw one
+
+
+class Vocabulary:
+    def __init__(self, pieces: list[str]) -> None:
+        self.pieces = pieces  # the lines of vocab.txt: a piece's id is its line number
+        self.piece_ids = {piece: index for index, piece in enumerate(pieces)}
+        self.added: dict[int, AddedToken] = {}
+        # The pieces and the added tokens together.
+        self.tokens = list(pieces)
+        self.ids = dict(self.piece_ids)
+
+    def add(self, token: AddedToken, shown_as: str) -> int:
+        """Register an added token. It gets a new id unless it is a piece already."""
+        if token.content not in self.ids:
+            self.ids[token.content] = len(self.tokens)
+            self.tokens.append(shown_as)
+            vars(self).pop("starts_word", None)
+        token_id = self.ids[token.content]
+        self.added.setdefault(token_id, token)
+        return token_id
+
+    @cached_property
+    def starts_word(self) -> list[bool]:
+        """By id: False for the pieces that continue a word."""
+        starts = [not piece.startswith(CONTINUATION) for piece in self.pieces]
+        return starts + [True] * (len(self.tokens) - len(self.pieces))
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """By id: how many characters of a word a piece covers."""
+        return [len(piece.removeprefix(CONTINUATION)) for piece in self.pieces]

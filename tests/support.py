@@ -1,0 +1,97 @@
+"""What the tests share: tiny checkpoints, real ones, and transformers as the reference."""
+
+import string
+from functools import cache
+
+import torch
+import transformers
+
+import minibert
+
+WORDS = """the a of is in and to i you it was not love hate good bad great awful film cat dog sat
+on mat paris france capital london who where lives anna bob red green blue car go hi"""
+PIECES = [
+    *["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"],
+    *string.punctuation,
+    *string.ascii_lowercase + string.digits,
+    *("##" + char for char in string.ascii_lowercase + string.digits),
+    *(word for word in WORDS.split() if len(word) > 1),
+]
+TINY = {
+    "vocab_size": len(PIECES),
+    "hidden_size": 32,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "intermediate_size": 48,
+    "max_position_embeddings": 64,
+}
+SENTENCES = [
+    "The capital of France is [MASK].",
+    "hi",
+    "I feeel fine today, although the weather in Ouagadougou has been strange all week.",
+    "I love you",
+    "I hate you",
+]
+
+
+def tiny_tokenizer():
+    return minibert.BertTokenizer(PIECES, model_max_length=TINY["max_position_embeddings"])
+
+
+def tiny_model(name="BertModel", seed=0, **settings):
+    """A small model in which every parameter is random, so that none can be misplaced unseen."""
+    torch.manual_seed(seed)
+    model = getattr(minibert, name)(minibert.BertConfig(**TINY | settings))
+    with torch.no_grad():
+        for parameter in model.parameters():
+            parameter.add_(torch.randn_like(parameter) * 0.15)
+    return model.eval()
+
+
+def save_tiny(folder, name="BertModel", **settings):
+    tiny_model(name, **settings).save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return folder
+
+
+def twins(folder, name="BertModel", dtype=torch.float64, **settings):
+    """Our tiny model, and the one that transformers loads from its saved files."""
+    ours = tiny_model(name, **settings)
+    ours.save_pretrained(folder)
+    return ours.to(dtype), reference(folder, name).to(dtype)
+
+
+def reference(checkpoint, name="BertModel"):
+    return getattr(transformers, name).from_pretrained(checkpoint, attn_implementation="eager")
+
+
+@cache
+def real_tokenizers(checkpoint="bert-base-uncased"):
+    return tuple(
+        library.BertTokenizer.from_pretrained(checkpoint) for library in (minibert, transformers)
+    )
+
+
+def random_batch(lengths=(9, 3, 14, 9, 1), seed=0, vocab_size=TINY["vocab_size"]):
+    generator = torch.Generator().manual_seed(seed)
+    shape = (len(lengths), max(lengths))
+    mask = (torch.arange(shape[1]) < torch.tensor(lengths)[:, None]).long()
+    return {
+        "input_ids": torch.randint(5, vocab_size, shape, generator=generator) * mask,
+        "attention_mask": mask,
+        "token_type_ids": torch.randint(2, shape, generator=generator) * mask,
+    }
+
+
+def gap(ours, theirs, mask=None):
+    """The largest difference, at the real positions if there is a mask."""
+    assert ours.shape == theirs.shape
+    difference = (ours.double() - theirs.double()).abs()
+    return (difference if mask is None else difference[mask.bool()]).max().item()
+
+
+def gradient_gap(ours, theirs):
+    """The largest difference between the gradients of any parameter."""
+    expected = dict(theirs.named_parameters())
+    assert expected.keys() == dict(ours.named_parameters()).keys()
+    return max(gap(p.grad, expected[name].grad) for name, p in ours.named_parameters())
