@@ -1,0 +1,48 @@
+"""Reading a checkpoint's weights, under today's names."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from minibert import hub
+from minibert.errors import CheckpointError
+
+# A tied weight has two names, and a checkpoint may store it under either.
+ALIASES = {
+    "cls.predictions.bias": "cls.predictions.decoder.bias",
+    "embeddings.word_embeddings.weight": "cls.predictions.decoder.weight",
+}
+
+
+def read_weights(folder: Path) -> dict[str, Tensor]:
+    """All the tensors of a checkpoint, named without the "bert." prefix."""
+    weights: dict[str, Tensor] = {}
+    for path in hub.weight_files(folder):
+        weights |= {modern_name(name): tensor for name, tensor in _read_file(path).items()}
+    return weights
+
+
+def modern_name(name: str) -> str:
+    name = name.removeprefix("bert.")
+    return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+
+
+def _read_file(path: Path) -> dict[str, Tensor]:
+    if not path.is_file():
+        raise CheckpointError(f"the shard {path} is missing; download the checkpoint again")
+    damaged = f"{path} is cut off or damaged; download or save it again"
+    if path.suffix == ".safetensors":
+        try:
+            return load_file(path)  # memory-mapped: a page is read when it is first used
+        except SafetensorError as error:
+            raise CheckpointError(damaged) from error
+    try:
+        weights = torch.load(path, map_location="cpu", weights_only=True)  # never runs code
+    except Exception as error:  # a broken pickle can raise nearly anything
+        raise CheckpointError(f"{damaged}, with nothing in it but tensors") from error
+    if not isinstance(weights, dict) or not all(isinstance(t, Tensor) for t in weights.values()):
+        raise CheckpointError(f"{path} is not a state dict; save model.state_dict() there")
+    return weights
