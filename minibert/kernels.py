@@ -36,14 +36,12 @@ class Linear(nn.Linear):
 def _onednn_takes(x: Tensor, weight: Tensor) -> bool:
     return (
         not torch.compiler.is_compiling()
-        and x.is_cpu
         and x.dtype == weight.dtype == torch.float32
         and x.dim() == 2
         and x.numel() * len(weight) >= 1 << 22  # a smaller product is over before oneDNN starts
         and not torch.is_autocast_enabled("cpu")
         and not onednn.is_transforming()
-        and onednn.enabled()
-        and onednn.suits(torch.float32)
+        and onednn.takes(x, torch.float32)
     )
 
 
@@ -111,9 +109,24 @@ def _attention_by_runs(
         packing.runs, query.split(sizes), key.split(sizes), value.split(sizes), strict=True
     ):
         q, k, v = (x.unflatten(0, run).transpose(1, 2) for x in parts)  # [count, N, length, D]
-        context = functional.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
+        if _products_beat_fused(q) and not dropout:
+            scores = q * q.shape[3] ** -0.5 @ k.mT
+            # On short rows torch's float32 softmax is the faster by more than the casts cost.
+            context = (scores.float() if run[1] <= 256 else scores).softmax(dim=3).to(v.dtype) @ v
+        else:
+            context = functional.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
         contexts.append(context.transpose(1, 2).flatten(0, 1))
     return torch.cat(contexts) if len(contexts) > 1 else contexts[0]
+
+
+def _products_beat_fused(query: Tensor) -> bool:
+    """Two plain products use AMD's bfloat16 instructions, which torch's fused kernel does not."""
+    return (
+        query.dtype == torch.bfloat16
+        and query.shape[0] * query.shape[2] >= 48
+        and onednn.takes(query, torch.float32)
+        and onednn.suits(torch.bfloat16)
+    )
 
 
 def _padded_attention(

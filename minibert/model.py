@@ -245,11 +245,13 @@ class BertModel(BertPreTrainedModel):
         )
         packing = Packing(mask, reads)
 
-        embedded = self.embeddings(input_ids, token_type_ids, position_ids, inputs_embeds)
-        hidden = packing.pack(embedded)  # [B, S, H] -> [T, H]
+        hidden = self.embed(packing, input_ids, token_type_ids, position_ids, inputs_embeds)
         hidden, states, maps = self.encoder(
             hidden, packing, output_attentions, output_hidden_states
         )
         hidden = packing.unpack(hidden)  # [T, H] -> [B, S, H]
         pooled = None if self.pooler is None else self.pooler(hidden, mask)
         return self.finish(EncoderOutput(hidden, pooled, states, maps), return_dict)
+
+    def embed(self, packing: Packing, *inputs: Tensor | None) -> Tensor:
+        return packing.pack(self.embeddings(*inputs))  # [B, S, H] -> [T, H]

@@ -1,0 +1,47 @@
+"""Choices that are checked before any slow work, so this file loads torch only when it must."""
+
+from typing import TYPE_CHECKING
+
+from minibert.errors import InputError
+
+if TYPE_CHECKING:
+    import torch
+
+PRECISIONS = ("float32", "bfloat16", "int8", "float16")
+LONGEST_TEXT = 20_000_000  # characters in one text: about ten thousand pages
+
+
+def check_precision(precision: str, device: "torch.device") -> None:
+    if precision not in PRECISIONS:
+        raise InputError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
+    if precision == "float16" and device.type == "cpu":
+        raise InputError("float16 needs a GPU; on a CPU use bfloat16 or int8")
+
+
+def choose_device(name: "str | torch.device | None") -> "torch.device":
+    """The named device if it works. With no name, a CUDA GPU if there is one."""
+    import torch
+
+    if name is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        torch.zeros(1, device=name).item()
+    except (RuntimeError, AssertionError, ImportError) as error:  # it depends on the backend
+        usable = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+        usable += ["mps"] * torch.mps.is_available()
+        raise InputError(f"there is no device {name} here; use {' or '.join(usable)}") from error
+    return torch.device(name)
+
+
+def check_positive(**numbers: float | None) -> None:
+    for name, number in numbers.items():
+        if number is not None and not 0 < number < float("inf"):
+            raise InputError(f"{name} must be above 0, not {number}")
+
+
+def check_has_mask(text: str, mask_token: str = "[MASK]") -> None:
+    if mask_token not in text:
+        raise InputError(
+            f"there is no {mask_token} in {text[:60]!r}; write {mask_token}, in capitals, "
+            "where the missing word goes"
+        )

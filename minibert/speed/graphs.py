@@ -1,0 +1,101 @@
+"""CUDA graphs. On a small batch a GPU spends its time waiting for Python to launch kernels; a
+graph records the launches once and replays them as one.
+
+A graph has fixed shapes, so batches are rounded up to a bounded set of sizes. The rows that this
+adds belong to no sentence, and since only attention mixes rows, they touch no real one.
+
+Unverified: this has run against a stand-in on a CPU, but never on a GPU.
+"""
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from minibert.packing import Packing
+
+TOKEN_SIZES = (16, 32, 64, 128, 256, 512, 1024, 2048, 4096)  # past this, launches are no burden
+SENTENCE_SIZES = (1, 8, 64, 512)
+RECORD_AT = 3  # recording costs a few calls' time, so a size must recur to earn it
+
+Layers = Callable[[Tensor, Packing], Tensor]
+
+
+class FixedPacking(Packing):
+    """All that variable-length attention needs to know, in a tensor that never moves."""
+
+    def __init__(self, sentences: int, longest: int, device: torch.device) -> None:
+        self.boundaries = torch.zeros(sentences + 1, dtype=torch.int32, device=device)
+        self.lengths = [longest]
+
+    def take(self, packing: Packing) -> None:
+        used = len(packing.boundaries)
+        self.boundaries[:used] = packing.boundaries
+        self.boundaries[used:] = len(packing.index)  # the spare sentences are empty
+
+
+class GraphCache:
+    def __init__(self, longest_sentence: int) -> None:
+        self.longest_sentence = longest_sentence
+        self.seen: Counter[tuple[int, int]] = Counter()
+        self.graphs: dict[tuple[int, int], tuple[Tensor, FixedPacking, Callable[[], Tensor]]] = {}
+        self.lock = threading.Lock()  # a graph has one input buffer and one output buffer
+
+    def wants(self, packing: Packing) -> bool:
+        size = self._size(packing)
+        if size is None:
+            return False
+        self.seen[size] += 1
+        return self.seen[size] >= RECORD_AT
+
+    def run(self, layers: Layers, hidden: Tensor, packing: Packing) -> Tensor:
+        size = self._size(packing)
+        assert size is not None
+        # Buffers made in inference mode can be written only in it, so always enter it.
+        with self.lock, torch.inference_mode():
+            if size not in self.graphs:
+                buffer = hidden.new_zeros(size[0], hidden.shape[1])
+                fixed = FixedPacking(size[1], min(size[0], self.longest_sentence), hidden.device)
+                fixed.take(packing)
+                self.graphs[size] = (
+                    buffer,
+                    fixed,
+                    record(lambda: layers(buffer, fixed), hidden.device),
+                )
+            buffer, fixed, replay = self.graphs[size]
+            buffer[: len(hidden)] = hidden
+            fixed.take(packing)
+            result = replay()[: len(hidden)].clone()  # the next replay overwrites the original
+            wait_for(hidden.device)  # before a thread on another stream reuses the buffers
+        return result
+
+    def _size(self, packing: Packing) -> tuple[int, int] | None:
+        tokens = next((size for size in TOKEN_SIZES if size >= len(packing.index)), None)
+        sentences = next((size for size in SENTENCE_SIZES if size >= len(packing.lengths)), None)
+        fits = packing.lengths and packing.lengths[0] <= self.longest_sentence
+        return (tokens, sentences) if tokens and sentences and fits else None
+
+
+def record(compute: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
+    """A function that replays the kernels of `compute`, and returns its output buffer."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.device(device):
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            compute()  # libraries allocate their workspaces on first use, which can't be recorded
+        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            output = compute()
+
+    def replay() -> Tensor:
+        with torch.cuda.device(device):
+            graph.replay()
+        return output
+
+    return replay
+
+
+def wait_for(device: torch.device) -> None:
+    torch.cuda.current_stream(device).synchronize()

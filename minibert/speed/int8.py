@@ -1,0 +1,131 @@
+"""8-bit matrix products that keep BERT's accuracy.
+
+Each token's vector is rounded to 255 levels between plus and minus its largest value. In BERT a
+few channels are tens of times larger than the rest, which would leave the rest a level or two.
+Two changes of basis remove these outliers first, and neither alters the product x Wᵀ:
+
+    smoothing   divide a channel of x by s, and multiply that column of W by s
+    rotation    multiply x and W by one orthogonal matrix, which spreads a spike over 32 channels
+
+Smoothing handles the channels that are always large, and rotation those that spike now and then.
+A token is rounded by its own scale, so its batch has no say in it.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from minibert import onednn
+from minibert.model import BertModel
+from minibert.speed.linear import FrozenLinear
+
+LEVELS = 127
+BLOCK = 32  # channels rotated together: 16 loses accuracy, and 64 only costs time
+
+
+class Int8Linear(nn.Module):
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor,
+        *,
+        channel_sizes: Tensor | None,
+        rotate: bool,
+        gelu: bool,
+    ) -> None:
+        super().__init__()
+        self.gelu = gelu
+        self.bias = bias.clone()
+        self.rounding = torch.full_like(weight[0], onednn.INT8_ZERO + 0.5)
+        self.smoothing = None
+        if channel_sizes is not None:  # meet halfway: x and W each take a root of the outlier
+            channel_sizes = channel_sizes.clamp(min=channel_sizes.median() / 2 + 1e-6)
+            self.smoothing = (_root_mean_square(weight).clamp(min=1e-6) / channel_sizes).sqrt()
+            weight = weight / self.smoothing
+        self.rotation = Rotation(weight.shape[1], weight.device) if rotate else None
+        if self.rotation is not None:
+            weight = self.rotation(weight)
+
+        steps = _steps(weight)
+        levels = (weight / steps).round()
+        self.weight_steps = steps.flatten()
+        self.weight_zeros = torch.zeros_like(self.weight_steps, dtype=torch.long)
+        self.prepacked = onednn.takes(weight, torch.int8)
+        self.weight = onednn.prepack(levels.to(torch.int8)) if self.prepacked else levels * steps
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.float() if self.smoothing is None else x * self.smoothing
+        if self.rotation is not None:
+            x = self.rotation(x)
+        steps = _steps(x)  # [T, 1]
+        # Casting drops the fraction, so adding a half rounds. torch casts fastest through int16.
+        scratch = None if self.rotation is None else x  # ours to overwrite
+        levels = torch.addcmul(self.rounding, x, steps.reciprocal(), out=scratch).to(torch.int16)
+        if self.prepacked:
+            y = onednn.int8_linear(
+                levels.to(torch.uint8), self.weight, self.weight_steps, self.weight_zeros
+            )
+        else:  # the same rounded numbers, multiplied as floats
+            y = functional.linear(levels.float() - onednn.INT8_ZERO, self.weight)
+        torch.addcmul(self.bias, y, steps, out=y)
+        return torch.ops.aten.gelu_(y) if self.gelu else y
+
+
+class Rotation:
+    """Multiplies each block of channels by a Hadamard matrix: orthogonal, all entries ±1/√n."""
+
+    def __init__(self, channels: int, device: torch.device) -> None:
+        self.block = math.gcd(channels, BLOCK)
+        matrix = torch.ones(1, 1, device=device)
+        while len(matrix) < self.block:
+            matrix = torch.kron(matrix.new_tensor([[1, 1], [1, -1]]), matrix) / math.sqrt(2)
+        self.multiply = FrozenLinear(
+            matrix, matrix.new_zeros(self.block), torch.float32, gelu=False
+        )
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return self.multiply.forward(x.reshape(-1, self.block)).view(x.shape)
+
+
+def measure_channels(model: BertModel) -> dict[nn.Module, Tensor]:
+    """The typical size of each input channel, for the linear layers that read a LayerNorm.
+
+    Which channels are large is a property of the weights far more than of the text, so
+    sentences of random tokens find them as well as real ones, and the user supplies no data.
+    """
+    config = model.config
+    width = min(48, config.max_position_embeddings)
+    lengths = torch.tensor([width // 4, width // 2, width, width]).clamp(min=1)
+    generator = torch.Generator().manual_seed(0)
+    if config.vocab_size >= 4000:  # Google's vocabularies have common tokens here, and these ids
+        ids = torch.randint(1000, 4000, (len(lengths), width), generator=generator)
+        ids[:, 0], ids[range(len(lengths)), lengths - 1] = 101, 102  # [CLS], [SEP]
+    else:
+        ids = torch.randint(config.vocab_size, (len(lengths), width), generator=generator)
+    mask = torch.arange(width) < lengths[:, None]
+
+    sizes = {}
+
+    def record(module: nn.Module, inputs: Any) -> None:
+        sizes[module] = _root_mean_square(inputs[0])
+
+    names = ("attention.self.query", "intermediate.dense")
+    readers = [layer.get_submodule(name) for layer in model.encoder.layer for name in names]
+    hooks = [reader.register_forward_pre_hook(record) for reader in readers]
+    model(ids.to(model.device), mask.to(model.device))
+    for hook in hooks:
+        hook.remove()
+    return sizes
+
+
+def _steps(x: Tensor) -> Tensor:
+    """The distance between two levels, for each row."""
+    largest = torch.maximum(x.amax(dim=1, keepdim=True), x.amin(dim=1, keepdim=True).neg_())
+    return largest.clamp_(min=1e-12).div_(LEVELS)
+
+
+def _root_mean_square(x: Tensor) -> Tensor:
+    return x.square().mean(dim=0).sqrt()

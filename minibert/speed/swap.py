@@ -1,0 +1,105 @@
+"""optimize(): copy a model, and replace the parts of the copy that can go faster when frozen."""
+
+import copy
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from minibert import kernels, onednn
+from minibert.errors import InputError
+from minibert.model import BertModel, BertSelfAttention
+from minibert.options import check_precision
+from minibert.packing import Packing
+from minibert.pretrained import BertPreTrainedModel, Model
+from minibert.speed.encoder import ChunkedEncoder
+from minibert.speed.graphs import GraphCache
+from minibert.speed.int8 import Int8Linear, measure_channels
+from minibert.speed.linear import FrozenLinear
+
+
+class OptimizedBertModel(BertModel):
+    """Packs the ids before it embeds them, so that padding costs nothing there either."""
+
+    def embed(self, packing: Packing, *inputs: Tensor | None) -> Tensor:
+        ids, segments, positions, embeds = inputs
+        shape = packing.mask.shape
+        if positions is None:
+            positions = torch.arange(shape[1], device=packing.mask.device)
+        rows = [
+            x if x is None else packing.pack(x.expand(shape)) for x in (ids, segments, positions)
+        ]
+        return self.embeddings(*rows, embeds if embeds is None else packing.pack(embeds.float()))
+
+
+class FusedSelfAttention(BertSelfAttention):
+    """Q, K and V from one product in place of three."""
+
+    def __init__(self, plain: BertSelfAttention, projection: nn.Module, dtype: torch.dtype) -> None:
+        nn.Module.__init__(self)
+        self.head_size, self.by_hand = plain.head_size, False
+        self.softmax, self.dropout = plain.softmax, plain.dropout
+        self.projection = projection
+        self.dtype = dtype  # that attention runs in
+
+    def project(self, hidden: Tensor) -> tuple[Tensor, ...]:
+        return self.projection(hidden).to(self.dtype).chunk(3, dim=1)
+
+
+@torch.no_grad()
+def optimize(model: Model, precision: str = "float32") -> Model:
+    """A faster copy of `model` for inference, with the same call. `model` is left as it was.
+
+    The precision is that of the layers' matrix products. The embeddings, the heads and all outputs
+    stay in float32, and so do residuals and LayerNorm in every precision but float16.
+    """
+    if not isinstance(model, BertPreTrainedModel) or model.optimized_for:
+        raise InputError("optimize() takes a minibert model that is not yet optimised")
+    check_precision(precision, model.device)
+    # The layers' matrices are about to be replaced, so the copy borrows them until then.
+    linears = [m for m in model.base_model.encoder.modules() if isinstance(m, nn.Linear)]
+    borrowed = {id(m.weight): nn.Parameter(m.weight.float(), False) for m in linears}
+    fast = copy.deepcopy(model, borrowed).float().eval().requires_grad_(False)
+    bert, config, dtype = fast.base_model, fast.config, getattr(torch, precision)
+
+    channel_sizes = measure_channels(bert) if dtype == torch.int8 else {}
+    for layer in bert.encoder.layer:
+        _swap_layer(layer, dtype, channel_sizes, fuse_gelu=config.hidden_act == "gelu")
+    residual_dtype = torch.float16 if dtype == torch.float16 else torch.float32
+    graphs = None
+    if kernels.has_varlen_attention(fast.device, dtype, config.head_size):
+        graphs = GraphCache(config.max_position_embeddings)
+    bert.encoder = ChunkedEncoder(bert.encoder.layer.to(residual_dtype), residual_dtype, graphs)
+    # glibc hands large freed blocks back to the system, and every layer then pays to fault them
+    # in again, until it has once seen a block of this size freed. The pages are never touched.
+    torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
+    bert.__class__ = OptimizedBertModel
+    fast.optimized_for = bert.optimized_for = precision
+    return fast.eval()
+
+
+def _swap_layer(
+    layer: Any, dtype: torch.dtype, channel_sizes: dict[nn.Module, Tensor], fuse_gelu: bool
+) -> None:
+    def freeze(*linears: nn.Linear, gelu: bool = False, rotate: bool = True) -> nn.Module:
+        if not all(isinstance(linear, nn.Linear) for linear in linears):
+            raise InputError("optimize() would drop this model's adapters; merge them in first")
+        weight = torch.cat([each.weight for each in linears]) if linears[1:] else linears[0].weight
+        bias = torch.cat([each.bias for each in linears])
+        if dtype != torch.int8:
+            return FrozenLinear(weight.detach(), bias, dtype, gelu)
+        sizes = channel_sizes.get(linears[0])
+        return Int8Linear(weight, bias, channel_sizes=sizes, rotate=rotate, gelu=gelu)
+
+    attention, mixer = layer.attention.self, layer.attention.output
+    attention_dtype = dtype
+    if dtype == torch.int8:
+        has_bfloat16 = onednn.takes(mixer.LayerNorm.weight, torch.bfloat16)
+        attention_dtype = torch.bfloat16 if has_bfloat16 else torch.float32
+    projection = freeze(attention.query, attention.key, attention.value)
+    layer.attention.self = FusedSelfAttention(attention, projection, attention_dtype)
+    mixer.dense = freeze(mixer.dense, rotate=False)  # what attention gives has no outliers
+    layer.intermediate.dense = freeze(layer.intermediate.dense, gelu=fuse_gelu)
+    if fuse_gelu:
+        layer.intermediate.activation = nn.Identity()
+    layer.output.dense = freeze(layer.output.dense)
