@@ -28,6 +28,13 @@ _NAMES = {
         "BertForTokenClassification",
     ],
     "model": ["BertModel"],
+    "speed": ["optimize"],
+    "tasks.answers": ["Answer", "QuestionAnswerer"],
+    "tasks.classifier": ["Classifier", "Prediction"],
+    "tasks.embedder": ["Embedder"],
+    "tasks.entities": ["Entity", "EntityTagger"],
+    "tasks.fill_mask": ["Candidate", "FillMask"],
+    "tasks.next_sentence": ["NextSentence"],
     "tokenizer": ["BatchEncoding", "BertTokenizer"],
     "tokenizer.wordpiece": ["wordpiece"],
 }
@@ -53,6 +60,13 @@ if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists a
         BertForTokenClassification as BertForTokenClassification,
     )
     from minibert.model import BertModel as BertModel
+    from minibert.speed import optimize as optimize
+    from minibert.tasks.answers import Answer as Answer, QuestionAnswerer as QuestionAnswerer
+    from minibert.tasks.classifier import Classifier as Classifier, Prediction as Prediction
+    from minibert.tasks.embedder import Embedder as Embedder
+    from minibert.tasks.entities import Entity as Entity, EntityTagger as EntityTagger
+    from minibert.tasks.fill_mask import Candidate as Candidate, FillMask as FillMask
+    from minibert.tasks.next_sentence import NextSentence as NextSentence
     from minibert.tokenizer import BatchEncoding as BatchEncoding, BertTokenizer as BertTokenizer
     from minibert.tokenizer.wordpiece import wordpiece as wordpiece
 else:

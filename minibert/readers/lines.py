@@ -1,0 +1,69 @@
+"""The one place where a user's file becomes text."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from minibert.errors import FileFormatError, InputError
+from minibert.files import PathLike
+from minibert.options import LONGEST_TEXT
+
+
+@dataclass(frozen=True)
+class Source:
+    """A text file, or standard input for "-"."""
+
+    path: PathLike
+    encoding: str = "utf-8"
+
+    def __post_init__(self) -> None:
+        if not self.is_stdin and (not Path(self.path).exists() or Path(self.path).is_dir()):
+            raise InputError(f"there is no file {self.path}; check the path")
+        try:
+            "a".encode(self.encoding)
+        except LookupError as error:
+            raise InputError(f"{self.encoding} is not an encoding; try cp1252 or utf-16") from error
+
+    @property
+    def is_stdin(self) -> bool:
+        return self.path == "-"
+
+    @property
+    def suffix(self) -> str:
+        return Path(self.path).suffix.lower()
+
+    def __str__(self) -> str:
+        return "standard input" if self.is_stdin else str(self.path)
+
+    def error(self, line: int, problem: str) -> FileFormatError:
+        return FileFormatError(f"{self}, line {line}: {problem}")
+
+    def lines(self, longest: int = LONGEST_TEXT) -> Iterator[tuple[int, str]]:
+        """(number, line) without its ending. Only CR and LF end a line: U+2028 is text."""
+        target = sys.stdin.fileno() if self.is_stdin else self.path
+        undecodable = FileFormatError(
+            f"{self} is not {self.encoding} text; name its encoding with --encoding, "
+            "such as cp1252 or utf-16"
+        )
+        with open(target, encoding=self.encoding, closefd=not self.is_stdin) as file:
+            try:
+                for number, line in enumerate(iter(lambda: file.readline(longest + 1), ""), 1):
+                    line = line.removesuffix("\n")
+                    if len(line) > longest:
+                        raise self.error(number, f"it has over {longest:,} characters; split it")
+                    if "\0" in line:  # UTF-16 with no byte-order mark decodes as UTF-8, to this
+                        raise undecodable
+                    yield number, line.removeprefix("\ufeff")
+            except UnicodeError as error:
+                raise undecodable from error
+
+    def text(self, longest: int = LONGEST_TEXT) -> str:
+        """The whole file as one text, with line feeds between its lines."""
+        lines, size = [], 0
+        for _, line in self.lines(longest):
+            lines.append(line)
+            size += len(line) + 1
+            if size > longest + 1:
+                raise FileFormatError(f"{self} has over {longest:,} characters; split it")
+        return "\n".join(lines)

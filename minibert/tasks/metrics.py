@@ -1,0 +1,76 @@
+"""Each task's usual measures, as fractions of 1."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from statistics import fmean
+
+import numpy as np
+
+from minibert.readers.squad import Question
+from minibert.tasks.answers import Answer
+from minibert.tasks.tags import tag_spans
+
+Metrics = dict[str, float]
+
+
+def f1(found: Sequence[Hashable], right: Sequence[Hashable]) -> float:
+    """The harmonic mean of precision and recall. Finding nothing is right if there is nothing."""
+    shared = (Counter(found) & Counter(right)).total()
+    return 2 * shared / (len(found) + len(right)) if found or right else 1.0
+
+
+def class_metrics(found: Sequence[set[str]], right: Sequence[set[str]]) -> Metrics:
+    """Rows whose labels are all right, and the mean of each label's F1."""
+    rows_of: dict[str, tuple[list[int], list[int]]] = {}
+    for side, rows in enumerate((found, right)):
+        for number, labels in enumerate(rows):
+            for label in labels:
+                rows_of.setdefault(label, ([], []))[side].append(number)
+    return {
+        "accuracy": fmean(a == b for a, b in zip(found, right, strict=True)),
+        "f1": fmean([f1(*rows) for rows in rows_of.values()] or [1.0]),
+    }
+
+
+def regression_metrics(found: Sequence[float], right: Sequence[float]) -> Metrics:
+    def ranks(values: Sequence[float]) -> list[float]:  # ties share their mean rank
+        _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
+        return (sizes.cumsum() - sizes / 2)[group].tolist()
+
+    def correlation(a: Sequence[float], b: Sequence[float]) -> float:
+        return float(np.corrcoef(a, b)[0, 1]) if len(set(a)) > 1 and len(set(b)) > 1 else 0.0
+
+    return {
+        "pearson": correlation(found, right),
+        "spearman": correlation(ranks(found), ranks(right)),
+        "mean_squared_error": fmean((a - b) ** 2 for a, b in zip(found, right, strict=True)),
+    }
+
+
+def entity_metrics(found: Sequence[Sequence[str]], right: Sequence[Sequence[str]]) -> Metrics:
+    """From each sentence's tags. An entity counts only if its label and both ends are right."""
+    ours, theirs = (
+        [(number, span) for number, tags in enumerate(rows) for span in tag_spans(tags)]
+        for rows in (found, right)
+    )
+    shared = len(set(ours) & set(theirs))
+    precision, recall = shared / max(len(ours), 1), shared / max(len(theirs), 1)
+    return {"precision": precision, "recall": recall, "f1": f1(ours, theirs)}
+
+
+def answer_metrics(answers: Sequence[Answer | None], questions: Sequence[Question]) -> Metrics:
+    """SQuAD's: against the closest right answer, ignoring case, punctuation and articles."""
+
+    def words(text: str) -> list[str]:
+        bare = text.lower().translate(str.maketrans("", "", string.punctuation))
+        return re.sub(r"\b(a|an|the)\b", " ", bare).split()
+
+    exact, overlap = [], []
+    for answer, question in zip(answers, questions, strict=True):
+        found = words(answer.text if answer else "")
+        right = [words(question.context[start:end]) for start, end in question.answers] or [[]]
+        exact.append(found in right)
+        overlap.append(max(f1(found, each) for each in right))
+    return {"exact_match": fmean(exact), "f1": fmean(overlap)}

@@ -1,0 +1,77 @@
+"""Windows through a model: sorted by length, batched, and returned in the caller's order."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minibert.pretrained import BertPreTrainedModel
+from minibert.speed import optimize
+from minibert.tasks.windows import Window
+
+T = TypeVar("T")
+Batch = dict[str, Tensor]
+# Given the model, a batch and the numbers of its windows, a reader returns a result for each.
+Reader = Callable[[Any, Batch, list[int]], Iterable[T]]
+
+CPU_BATCH_TOKENS = 4096
+GPU_BATCH_TOKENS = 32768
+WORTH_OPTIMIZING = 1024  # tokens; a smaller first job is done before optimize() would be
+
+
+def collate(windows: Sequence[Window], device: torch.device) -> Batch:
+    """The model's inputs. Padding is never computed, so its ids can be zero for any vocabulary."""
+    lengths = np.array([len(window.input_ids) for window in windows])
+    columns = np.arange(lengths.max())
+    mask = columns < lengths[:, None]
+    ids = np.zeros(mask.shape, dtype=np.int64)
+    ids[mask] = [token_id for window in windows for token_id in window.input_ids]
+    second = mask & (columns >= np.array([window.first_length for window in windows])[:, None])
+    arrays = {"input_ids": ids, "attention_mask": mask, "token_type_ids": second.astype(np.int64)}
+    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
+
+
+def sorted_batches(lengths: list[int], tokens: int) -> Iterator[list[int]]:
+    """Row numbers, longest rows first, in batches of at most `tokens` with their padding."""
+    order = iter(sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True))
+    for longest in order:
+        yield [longest, *islice(order, max(tokens // lengths[longest] - 1, 0))]
+
+
+class Runner:
+    def __init__(self, model: BertPreTrainedModel, optimize_later: bool = False) -> None:
+        """With `optimize_later`, the model is optimised once that is seen to pay."""
+        self.model = model
+        self._optimize_later = optimize_later
+        self.on_batch: Callable[[float], object] = lambda share: None  # for a progress bar
+        self._has_run = False
+        self._lock = threading.Lock()
+
+    def run(self, groups: Sequence[Sequence[Window]], read: Reader[T]) -> list[list[T]]:
+        """A result for each window, grouped as they came. Windows are numbered across groups."""
+        windows = [window for group in groups for window in group]
+        lengths = [len(window.input_ids) for window in windows]
+        total = sum(lengths)
+        model = self._model_for(total)
+        device = model.device
+        results: dict[int, T] = {}
+        with torch.inference_mode():
+            for numbers in sorted_batches(
+                lengths, CPU_BATCH_TOKENS if device.type == "cpu" else GPU_BATCH_TOKENS
+            ):
+                batch = collate([windows[number] for number in numbers], device)
+                results.update(zip(numbers, read(model, batch, numbers), strict=True))
+                self.on_batch(sum(lengths[number] for number in numbers) / total)
+        in_order = map(results.pop, range(len(windows)))
+        return [list(islice(in_order, len(group))) for group in groups]
+
+    def _model_for(self, tokens: int) -> BertPreTrainedModel:
+        with self._lock:
+            if self._optimize_later and (self._has_run or tokens > WORTH_OPTIMIZING):
+                self.model, self._optimize_later = optimize(self.model), False
+            self._has_run = True
+            return self.model

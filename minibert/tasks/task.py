@@ -1,0 +1,148 @@
+"""What every task class shares: loading, checking texts, and cutting them into windows."""
+
+import unicodedata
+from collections.abc import Iterable
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+import torch
+
+from minibert import hub
+from minibert.defaults import CHECKPOINTS
+from minibert.errors import CheckpointError, InputError
+from minibert.files import PathLike
+from minibert.options import LONGEST_TEXT, check_precision, choose_device
+from minibert.pretrained import BertPreTrainedModel
+from minibert.speed import optimize
+from minibert.tasks.runner import Runner
+from minibert.tasks.windows import Window, Windower
+from minibert.tokenizer import BertTokenizer
+
+Texts = str | Iterable[str]
+Array = np.ndarray[Any, Any]
+SomeTask = TypeVar("SomeTask", bound="Task")
+
+
+class Task:
+    model_class: ClassVar[type[BertPreTrainedModel]]
+    window_length: int | None = None  # by default; None for all that the model can read
+
+    def __init__(
+        self,
+        model: BertPreTrainedModel,
+        tokenizer: BertTokenizer,
+        *,
+        precision: str = "float32",
+        truncate: bool = False,
+        max_length: int | None = None,
+        _owns_model: bool = False,
+    ) -> None:
+        """Run on an optimised copy of `model`. `max_length` is the length of a window."""
+        if not isinstance(model, self.model_class):
+            raise InputError(f"{type(self).__name__} needs a {self.model_class.__name__}")
+        check_vocabulary_fits(model, tokenizer)
+        check_max_length(max_length, model)
+        self.tokenizer, self.config = tokenizer, model.config
+        self.truncate, self.max_length = truncate, max_length
+        can_wait = _owns_model and precision == "float32"
+        is_ready = can_wait or model.optimized_for
+        self.runner = Runner(model if is_ready else optimize(model, precision), can_wait)
+
+    @classmethod
+    def from_pretrained(
+        cls: type[SomeTask],
+        name: PathLike | None = None,
+        *,
+        device: str | torch.device | None = None,
+        precision: str = "float32",
+        **options: Any,
+    ) -> SomeTask:
+        """Load from a Hub name or a folder. Options are the Hub's or the constructor's."""
+        device = choose_device(device)
+        check_precision(precision, device)
+        name = CHECKPOINTS[cls.__name__] if name is None else name
+        hub_options = hub.take_hub_options(options)
+        options = cls._saved_options(name, hub_options) | options
+        tokenizer = BertTokenizer.from_pretrained(name, **hub_options)
+        model = cls.model_class.from_pretrained(name, return_dict=True, **hub_options).to(device)
+        return cls(model, tokenizer, precision=precision, _owns_model=True, **options)
+
+    @classmethod
+    def _saved_options(cls, name: PathLike, hub_options: dict[str, Any]) -> dict[str, Any]:
+        """The constructor's options that a checkpoint's files decide."""
+        return {}
+
+    @property
+    def model(self) -> BertPreTrainedModel:
+        return self.runner.model
+
+    def windower(self, truncate: bool | None = None) -> Windower:
+        limit = min(self.config.max_position_embeddings, self.tokenizer.model_max_length)
+        truncate = self.truncate if truncate is None else truncate
+        return Windower(
+            self.tokenizer,
+            self.max_length or min(limit, self._default_length(truncate) or limit),
+            truncate,
+        )
+
+    def _default_length(self, truncate: bool) -> int | None:
+        return self.window_length
+
+    def _ids(self, text: str) -> list[int]:
+        return self.tokenizer.splitter().ids(text)
+
+
+def check_vocabulary_fits(model: BertPreTrainedModel, tokenizer: BertTokenizer) -> None:
+    if len(tokenizer) > model.config.vocab_size:
+        raise CheckpointError(
+            f"the tokenizer has {len(tokenizer)} tokens, but the model has embeddings for "
+            f"{model.config.vocab_size}; use the model's own tokenizer or resize_token_embeddings"
+        )
+
+
+def check_max_length(max_length: int | None, model: BertPreTrainedModel) -> None:
+    limit = model.config.max_position_embeddings
+    if max_length is not None and not 5 <= max_length <= limit:
+        raise InputError(f"max_length is {max_length}, but must be from 5 to {limit}")
+
+
+def as_columns(*arguments: Texts) -> tuple[list[list[str]], bool]:
+    """Each argument as a list of texts, all of one length, and whether all were single texts.
+
+    A single text beside a list is repeated, so one question can go with many contexts.
+    """
+    columns = [
+        [value]
+        if isinstance(value, str | bytes) or not isinstance(value, Iterable)
+        else list(value)
+        for value in arguments
+    ]
+    for column in columns:
+        for text in column:
+            if not isinstance(text, str):
+                raise InputError(f"each text must be a string, but got {text!r:.60}")
+            if len(text) > LONGEST_TEXT:
+                raise InputError(f"a text has over {LONGEST_TEXT:,} characters; split it")
+    singles = [isinstance(value, str) for value in arguments]
+    sizes = {len(column) for column, single in zip(columns, singles, strict=True) if not single}
+    if len(sizes) > 1:
+        raise InputError(f"the lists of texts must be equally long, but have {sorted(sizes)}")
+    size = max(sizes, default=1)
+    return [
+        c * size if single else c for c, single in zip(columns, singles, strict=True)
+    ], not sizes
+
+
+def average(windows: list[Window], values: list[Array]) -> Array:
+    """The mean over a text's windows, each counted by the tokens that it owns."""
+    if len(values) == 1:
+        return values[0]
+    weights = np.array([window.weight for window in windows], dtype=np.float32)
+    return weights / weights.sum() @ np.stack(values)
+
+
+def past_accents(text: str, end: int) -> int:
+    """Move the end of a span past the combining accents that the tokenizer stripped."""
+    while end < len(text) and unicodedata.category(text[end]) == "Mn":
+        end += 1
+    return end
