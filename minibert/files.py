@@ -3,7 +3,7 @@
 import json
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -50,19 +50,41 @@ def staged_file(path: PathLike) -> Iterator[Path]:
         yield scratch / path.name
 
 
-def check_writable(path: PathLike, *, is_folder: bool = False) -> None:
+def check_writable(
+    path: PathLike, *, is_folder: bool = False, suffixes: Sequence[str] = ()
+) -> None:
     """Refuse an output path now, rather than after the work that it would hold."""
-    path = Path(path).absolute()
+    path = Path(path)
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise InputError(f"cannot write {path}: its name must end in {' or '.join(suffixes)}")
     if path.exists() and not (path.is_dir() if is_folder else path.is_file()):
         kind = "folder" if is_folder else "file"
         raise InputError(f"cannot write {path}: it is not a {kind}; choose another path")
-    parent = next(above for above in [path, *path.parents] if above.exists())
+    folders = [path] * is_folder + list(path.absolute().parents)
     try:
-        tempfile.TemporaryFile(
-            dir=path.parent if parent == path and not is_folder else parent
-        ).close()
+        tempfile.TemporaryFile(dir=next(filter(Path.exists, folders))).close()
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}; choose another path") from error
+
+
+def write_npy(path: PathLike, vectors: Iterable[Any]) -> None:
+    """Write float32 vectors as a matrix, without holding them all in memory."""
+    from numpy.lib.format import write_array_header_1_0
+
+    def write_header(rows: int, width: int) -> None:  # NumPy pads it so that it can grow in place
+        file.seek(0)
+        write_array_header_1_0(
+            file, {"descr": "<f4", "fortran_order": False, "shape": (rows, width)}
+        )
+
+    with staged_file(path) as scratch, scratch.open("wb") as file:
+        rows = width = 0
+        for vector in vectors:
+            if not rows:
+                write_header(0, width := len(vector))
+            file.write(vector.astype("<f4").tobytes())
+            rows += 1
+        write_header(rows, width)
 
 
 def write_json(path: Path, content: Any) -> None:

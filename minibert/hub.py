@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 from typing import Any, TypedDict
 
-from minibert.errors import CheckpointError
+from minibert.errors import CheckpointError, InputError
 from minibert.files import PathLike, staged_folder
 
 VOCABULARY_FILES = ["tokenizer.json", "vocab.txt"]
@@ -58,11 +58,21 @@ def download(name: str, folder: PathLike, revision: str | None = None) -> None:
     """Copy the newest version of a Hub checkpoint into `folder`."""
     snapshot = _fetch(name, True, {"revision": revision})
     settings = [snapshot / file for file in SETTINGS_FILES if (snapshot / file).exists()]
+    files = {*settings, _weights_entry(snapshot), *weight_files(snapshot)}
     with staged_folder(folder) as scratch:
-        for path in {*settings, _weights_entry(snapshot), *weight_files(snapshot)}:
+        for path in files:
             copy = scratch / path.relative_to(snapshot)
             copy.parent.mkdir(exist_ok=True)
             shutil.copyfile(path, copy)
+    # What an earlier checkpoint left would be read in place of the new files, or with them.
+    for file in SETTINGS_FILES + WEIGHTS_FILES:
+        if snapshot / file not in files:
+            Path(folder, file).unlink(missing_ok=True)
+
+
+def refuse_to_overwrite(folder: Path) -> None:
+    if any((folder / file).exists() for file in WEIGHTS_FILES):
+        raise InputError(f"{folder} already holds a model; choose another folder, or --overwrite")
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -1,0 +1,59 @@
+"""The commands that need no model in memory, and so never import torch."""
+
+from pathlib import Path
+from typing import Any
+
+from minibert import defaults, hub
+from minibert.cli.arguments import Args, add_command, add_input, add_model
+from minibert.cli.rows import Input, Row
+from minibert.files import check_writable
+from minibert.terminal import json_line, printable, table
+
+
+def add_commands(commands: Any) -> None:
+    parser = add_command(commands, tokenize, '"I feeel fine today"', '"Who wrote it?" "Ada did."')
+    parser.add_argument("text", nargs="?", metavar="TEXT")
+    parser.add_argument("pair", nargs="?", metavar="PAIR")
+    add_model(parser, defaults.BERT)
+    add_input(parser, pairs=True)
+
+    parser = add_command(commands, download, "bert-base-uncased")
+    parser.add_argument("name", metavar="NAME", help="a model on the Hugging Face Hub")
+    parser.add_argument("--output", metavar="DIR", help="(default: weights/NAME)")
+    parser.add_argument("--revision", help="a branch, tag or commit")
+    parser.add_argument("--overwrite", action="store_true", help="replace a model that is there")
+
+
+def tokenize(args: Args) -> None:
+    """Show the pieces, ids, segments and offsets of a text or a pair."""
+    from minibert.tokenizer import BertTokenizer
+
+    given = [] if args.text is None else [Row(1, args.text, args.pair)]
+    blocks = Input.of(args, given, pairs="maybe").blocks()
+    tokenizer = BertTokenizer.from_pretrained(args.model)
+    for row in (row for block in blocks for row in block):
+        encoded = tokenizer(row.text, row.pair, return_offsets_mapping=True)
+        columns = {
+            "tokens": tokenizer.convert_ids_to_tokens(encoded.input_ids),
+            "ids": encoded.input_ids,
+            "segments": encoded.token_type_ids,
+            "offsets": encoded.offset_mapping,
+        }
+        if args.json:
+            print(json_line(columns))
+            continue
+        lines = [("piece", "id", "segment", "offsets", "text")]
+        for token, token_id, segment, (start, end) in zip(*columns.values(), strict=True):
+            source = (row.pair or "" if segment else row.text)[start:end]
+            lines.append((token, token_id, segment, f"{start}:{end}" if end else "", source))
+        print(table(lines), end="\n" if given else "\n\n")
+
+
+def download(args: Args) -> None:
+    """Copy a checkpoint from the Hub into a folder, for use offline."""
+    folder = Path(args.output or Path("weights") / args.name)
+    check_writable(folder, is_folder=True)
+    if not args.overwrite:
+        hub.refuse_to_overwrite(folder)
+    hub.download(args.name, folder, args.revision)
+    print(printable(str(folder)))
