@@ -9,6 +9,14 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _NAMES = {
+    "analysis.activations": ["activation_names"],
+    "analysis.attention_page": ["attention_page"],
+    "analysis.explanation": ["explain"],
+    "analysis.interventions": ["intervene", "mask_heads"],
+    "analysis.parity": ["parity"],
+    "analysis.tracing": ["Trace", "trace"],
+    "analysis.vectors": ["WordVectors", "nearest_tokens", "word_vectors"],
+    "analysis.word_plot": ["plot_words"],
     "config": ["BertConfig"],
     "errors": [
         "CheckpointError",
@@ -37,10 +45,25 @@ _NAMES = {
     "tasks.next_sentence": ["NextSentence"],
     "tokenizer": ["BatchEncoding", "BertTokenizer"],
     "tokenizer.wordpiece": ["wordpiece"],
+    "training.finetuning": ["finetune"],
+    "training.pretraining": ["pretrain"],
+    "training.recipe": ["Recipe"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
 
 if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists alike
+    from minibert.analysis.activations import activation_names as activation_names
+    from minibert.analysis.attention_page import attention_page as attention_page
+    from minibert.analysis.explanation import explain as explain
+    from minibert.analysis.interventions import intervene as intervene, mask_heads as mask_heads
+    from minibert.analysis.parity import parity as parity
+    from minibert.analysis.tracing import Trace as Trace, trace as trace
+    from minibert.analysis.vectors import (
+        WordVectors as WordVectors,
+        nearest_tokens as nearest_tokens,
+        word_vectors as word_vectors,
+    )
+    from minibert.analysis.word_plot import plot_words as plot_words
     from minibert.config import BertConfig as BertConfig
     from minibert.errors import (
         CheckpointError as CheckpointError,
@@ -69,6 +92,9 @@ if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists a
     from minibert.tasks.next_sentence import NextSentence as NextSentence
     from minibert.tokenizer import BatchEncoding as BatchEncoding, BertTokenizer as BertTokenizer
     from minibert.tokenizer.wordpiece import wordpiece as wordpiece
+    from minibert.training.finetuning import finetune as finetune
+    from minibert.training.pretraining import pretrain as pretrain
+    from minibert.training.recipe import Recipe as Recipe
 else:
     __all__ = sorted(_MODULE_OF)
 

@@ -23,7 +23,7 @@ def staged_folder(folder: PathLike) -> Iterator[Path]:
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
         yield Path(scratch)
-        written = [path for path in Path(scratch).rglob("*") if path.is_file()]
+        written = sorted(path for path in Path(scratch).rglob("*") if path.is_file())
         moves = [(path, folder / path.relative_to(scratch)) for path in written]
         for source, target in moves:
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -64,10 +64,13 @@ def download(name: str, folder: PathLike, revision: str | None = None) -> None:
             copy = scratch / path.relative_to(snapshot)
             copy.parent.mkdir(exist_ok=True)
             shutil.copyfile(path, copy)
-    # What an earlier checkpoint left would be read in place of the new files, or with them.
-    for file in SETTINGS_FILES + WEIGHTS_FILES:
-        if snapshot / file not in files:
-            Path(folder, file).unlink(missing_ok=True)
+    remove_stale_files(Path(folder), [path.relative_to(snapshot).as_posix() for path in files])
+
+
+def remove_stale_files(folder: Path, written: list[str]) -> None:
+    """What an overwritten checkpoint left would be read in place of the new files, or with them."""
+    for file in {*SETTINGS_FILES, *WEIGHTS_FILES}.difference(written):
+        (folder / file).unlink(missing_ok=True)
 
 
 def refuse_to_overwrite(folder: Path) -> None:

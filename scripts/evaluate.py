@@ -11,7 +11,7 @@ from minibert import MinibertError, QuestionAnswerer
 from minibert.options import PRECISIONS
 from minibert.readers.lines import Source
 from minibert.readers.squad import read_squad
-from minibert.tasks.metrics import answer_metrics
+from minibert.tasks.metrics import score_answerer
 
 
 def main() -> None:
@@ -28,12 +28,7 @@ def main() -> None:
     )
     with tqdm(total=1, bar_format="{l_bar}{bar}| {remaining}", disable=None) as bar:
         answerer.runner.on_batch = bar.update
-        answers = answerer(
-            [each.question for each in questions],
-            [each.context for each in questions],
-            must_answer=all(each.answers for each in questions),  # as in SQuAD 1.1
-        )
-    metrics = answer_metrics(answers, questions)
+        metrics = score_answerer(answerer, questions)
     print("F1 {f1:.2%}, exact match {exact_match:.2%}".format(**metrics))
 
 

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from minibert import __version__
-from minibert.cli import basic_commands, task_commands
+from minibert.cli import analysis_commands, basic_commands, task_commands, training_commands
 from minibert.cli.arguments import Parser
 from minibert.errors import MinibertError
 from minibert.terminal import printable
@@ -22,7 +22,7 @@ def main(argv: Sequence[str]) -> int:
     )
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (basic_commands, task_commands):
+    for module in (basic_commands, task_commands, analysis_commands, training_commands):
         module.add_commands(commands)
     if argv and argv[0] in commands.choices:  # only this way can options stand between texts
         args = commands.choices[argv[0]].parse_intermixed_args(argv[1:])

@@ -86,4 +86,3 @@ def add_input(parser: Parser, pairs: bool = False) -> None:
     )
     add_columns(parser, pairs)
     add_encoding(parser)
-    add_json(parser)

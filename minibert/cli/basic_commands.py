@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from minibert import defaults, hub
-from minibert.cli.arguments import Args, add_command, add_input, add_model
+from minibert.cli.arguments import Args, add_command, add_input, add_json, add_model
 from minibert.cli.rows import Input, Row
 from minibert.files import check_writable
 from minibert.terminal import json_line, printable, table
@@ -16,6 +16,7 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("pair", nargs="?", metavar="PAIR")
     add_model(parser, defaults.BERT)
     add_input(parser, pairs=True)
+    add_json(parser)
 
     parser = add_command(commands, download, "bert-base-uncased")
     parser.add_argument("name", metavar="NAME", help="a model on the Hugging Face Hub")

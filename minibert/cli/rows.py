@@ -71,6 +71,9 @@ class Input(NamedTuple):
         source = choose_source(args, bool(given))
         return cls(given) if source is None else cls(read_rows(args, source, pairs), source)
 
+    def without_empty_rows(self) -> "Input":
+        return self._replace(rows=(row for row in self.rows if not row.is_empty))
+
     def blocks(self, check: Callable[[Row], None] | None = None) -> Iterator[list[Row]]:
         """The first block is read and checked at once, so a mistake shows before a model loads."""
         blocks = self._blocks(check)

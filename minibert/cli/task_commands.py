@@ -28,6 +28,7 @@ def add_commands(commands: Any) -> None:
         arguments.add_device(parser)
         arguments.add_precision(parser)
         arguments.add_input(parser, pairs)
+        arguments.add_json(parser)
         parser.add_argument("--max-length", type=positive, metavar="N", help="tokens in a window")
         parser.add_argument("--truncate", action="store_true", help="read only the first window")
         return parser

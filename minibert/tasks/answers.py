@@ -12,7 +12,7 @@ from minibert.errors import InputError
 from minibert.heads import BertForQuestionAnswering
 from minibert.options import check_positive
 from minibert.tasks.runner import Batch
-from minibert.tasks.task import Array, Task, Texts, as_columns, past_accents
+from minibert.tasks.task import Array, Task, Texts, as_columns, locate
 from minibert.tasks.windows import QUESTION_STEP, QUESTION_TOKENS, QUESTION_WINDOW, Window
 from minibert.tokenizer import BertTokenizer
 from minibert.tokenizer.splitter import Offset
@@ -170,7 +170,7 @@ class QuestionAnswerer(Task):
         normalizer = np.logaddexp.reduce(highest, axis=1).sum()
         answers: dict[Offset, Answer] = {}
         for total, first, last in sorted(spans, reverse=True):
-            start, end = offsets[first][0], past_accents(context, offsets[last][1])
+            start, end = locate(context, offsets, first, last)
             answers.setdefault(
                 (start, end),
                 Answer(context[start:end], start, end, float(np.exp(total - normalizer))),

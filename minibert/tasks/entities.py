@@ -9,7 +9,7 @@ import numpy as np
 from minibert.heads import BertForTokenClassification
 from minibert.tasks.runner import Batch
 from minibert.tasks.tags import tag_spans
-from minibert.tasks.task import Array, Task, Texts, as_columns, past_accents
+from minibert.tasks.task import Array, Task, Texts, as_columns, locate
 from minibert.tokenizer.splitter import Offset
 
 # Taggers are trained on sentences, and lose names at positions that they never saw in training.
@@ -28,6 +28,7 @@ class Entity:
 
 class EntityTagger(Task):
     model_class = BertForTokenClassification
+    window_length = TAGGING_WINDOW
 
     def __call__(self, text: Texts, *, truncate: bool | None = None) -> Any:
         """The entities of a text, in order. A word takes the tag of its first piece."""
@@ -55,23 +56,17 @@ class EntityTagger(Task):
         ]
 
     def _default_length(self, truncate: bool) -> int | None:
-        return None if truncate else TAGGING_WINDOW
+        return None if truncate else self.window_length
 
     def _entities(
         self, text: str, ids: list[int], offsets: list[Offset], tags: Array
     ) -> list[Entity]:
-        starts_word = self.tokenizer.vocabulary.starts_word
-        borders = [index for index, token_id in enumerate(ids) if starts_word[token_id]] + [
-            len(ids)
-        ]
-        of_words = tags[[index for index in borders if index < len(tags)]]  # truncation drops some
+        words = self.tokenizer.splitter().word_slices(ids)
+        of_words = tags[[word.start for word in words if word.start < len(tags)]]  # if truncated
         names = [self.config.id2label[tag] for tag in of_words.argmax(axis=1).tolist()]
         scores = of_words.max(axis=1).tolist()
         entities = []
         for label, first, stop in tag_spans(names):
-            start, end = (
-                offsets[borders[first]][0],
-                past_accents(text, offsets[borders[stop] - 1][1]),
-            )
+            start, end = locate(text, offsets, words[first].start, words[stop - 1].stop - 1)
             entities.append(Entity(text[start:end], label, start, end, fmean(scores[first:stop])))
         return entities

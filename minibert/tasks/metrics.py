@@ -9,7 +9,7 @@ from statistics import fmean
 import numpy as np
 
 from minibert.readers.squad import Question
-from minibert.tasks.answers import Answer
+from minibert.tasks.answers import Answer, QuestionAnswerer
 from minibert.tasks.tags import tag_spans
 
 Metrics = dict[str, float]
@@ -58,6 +58,13 @@ def entity_metrics(found: Sequence[Sequence[str]], right: Sequence[Sequence[str]
     shared = len(set(ours) & set(theirs))
     precision, recall = shared / max(len(ours), 1), shared / max(len(theirs), 1)
     return {"precision": precision, "recall": recall, "f1": f1(ours, theirs)}
+
+
+def score_answerer(answerer: QuestionAnswerer, questions: Sequence[Question]) -> Metrics:
+    """If every question has an answer, as in SQuAD 1.1, then "no answer" is not on offer."""
+    texts = [each.question for each in questions], [each.context for each in questions]
+    answers = answerer(*texts, must_answer=all(each.answers for each in questions))
+    return answer_metrics(answers, questions)
 
 
 def answer_metrics(answers: Sequence[Answer | None], questions: Sequence[Question]) -> Metrics:

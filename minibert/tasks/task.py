@@ -17,6 +17,7 @@ from minibert.speed import optimize
 from minibert.tasks.runner import Runner
 from minibert.tasks.windows import Window, Windower
 from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer.splitter import Offset
 
 Texts = str | Iterable[str]
 Array = np.ndarray[Any, Any]
@@ -141,8 +142,9 @@ def average(windows: list[Window], values: list[Array]) -> Array:
     return weights / weights.sum() @ np.stack(values)
 
 
-def past_accents(text: str, end: int) -> int:
-    """Move the end of a span past the combining accents that the tokenizer stripped."""
+def locate(text: str, offsets: list[Offset], first: int, last: int) -> Offset:
+    """Where tokens `first` to `last` stand, with any closing accent that the tokenizer stripped."""
+    end = offsets[last][1]
     while end < len(text) and unicodedata.category(text[end]) == "Mn":
         end += 1
-    return end
+    return offsets[first][0], end

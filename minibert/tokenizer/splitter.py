@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, compress, count, pairwise
 
 from minibert.tokenizer.normalizer import Normalizer
 from minibert.tokenizer.vocabulary import Vocabulary
@@ -86,14 +86,14 @@ class Splitter:
         if not self.normalized_tokens.ids and not self.raw_tokens.pattern.search(text):
             return self._piece_ids(text)
         ids: list[int] = []
-        for stretch, _, added_id in self._stretches(text):
+        for stretch, _, added_id in self.stretches(text):
             ids += self._piece_ids(stretch) if added_id is None else [added_id]
         return ids
 
     def ids_and_offsets(self, text: str) -> tuple[list[int], list[Offset]]:
         ids: list[int] = []
         offsets: list[Offset] = []
-        for stretch, places, added_id in self._stretches(text):
+        for stretch, places, added_id in self.stretches(text):
             if added_id is None:
                 piece_ids = self._piece_ids(stretch)
                 ids += piece_ids
@@ -107,7 +107,13 @@ class Splitter:
         """For each token, the number of the word it is part of."""
         return list(accumulate(map(self.vocabulary.starts_word.__getitem__, ids), initial=-1))[1:]
 
-    def _stretches(self, text: str) -> Iterator[Stretch]:
+    def word_slices(self, ids: list[int]) -> list[slice]:
+        """For each word, which of the tokens are its pieces."""
+        starts = compress(count(), map(self.vocabulary.starts_word.__getitem__, ids))
+        return [slice(start, stop) for start, stop in pairwise([*starts, len(ids)])]
+
+    def stretches(self, text: str) -> Iterator[Stretch]:
+        """The text, cut at its added tokens."""
         for stretch, places, added_id in self.raw_tokens.cut(text, range(len(text))):
             if added_id is None and self.normalized_tokens.ids:
                 normalized, origins = self.normalizer.normalize(stretch)

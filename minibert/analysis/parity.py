@@ -1,0 +1,133 @@
+"""parity(): how far minibert is from transformers on one checkpoint, from tokenizer to logits."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from minibert import heads
+from minibert.config import BertConfig
+from minibert.defaults import BERT
+from minibert.errors import require_extra
+from minibert.files import PathLike
+from minibert.model import BertModel
+from minibert.terminal import table
+from minibert.tokenizer import BertTokenizer
+
+TEXTS = (
+    "The capital of France is [MASK].",
+    "hi",
+    "Zoë's naïve café in İzmir sold 3½ crêpes for $12.50 — unbelievably quickly!",
+    "東京タワー is tall;\t한국어, ΟΔΟΣ and Привет\u200b are\nnot English. 🙂",
+)
+FLOAT64_LIMIT = 1e-9
+FLOAT32_LIMIT = 1e-4  # or three times the reference's own rounding error, if that is larger
+
+
+class Difference(NamedTuple):
+    stage: str
+    float32: float
+    float32_limit: float
+    float64: float
+
+    @property
+    def passed(self) -> bool:
+        return self.float32 <= self.float32_limit and self.float64 <= FLOAT64_LIMIT
+
+
+@dataclass(frozen=True, repr=False)
+class ParityReport:
+    texts: int
+    texts_tokenized_differently: int
+    differences: list[Difference]
+
+    @property
+    def passed(self) -> bool:
+        return not self.texts_tokenized_differently and all(d.passed for d in self.differences)
+
+    def __repr__(self) -> str:
+        rows: list[Sequence[str]] = [
+            ("largest difference", "float32", "limit", "float64", "limit", "")
+        ]
+        for each in self.differences:
+            rounded = (f"{number:.1e}" for number in (*each[1:], FLOAT64_LIMIT))
+            rows.append((each.stage, *rounded, "ok" if each.passed else "TOO LARGE"))
+        same = self.texts - self.texts_tokenized_differently
+        verdict = (
+            "minibert equals transformers."
+            if self.passed
+            else "minibert DIFFERS from transformers."
+        )
+        tokenizer = f"tokenizer: the same ids and offsets on {same} of {self.texts} texts"
+        return "\n\n".join([tokenizer, table(rows), verdict])
+
+
+@torch.no_grad()
+def parity(name: PathLike = BERT, texts: Sequence[str] = TEXTS) -> ParityReport:
+    """Run both libraries on the same texts, each from its own reading of the checkpoint."""
+    require_extra("transformers", "parity")
+    config, tokenizer = BertConfig.from_pretrained(name), BertTokenizer.from_pretrained(name)
+    class_name = next(iter(config.architectures or []), "")
+    has_logits = hasattr(heads, class_name) and class_name != "BertForMultipleChoice"
+    ours = (getattr(heads, class_name) if has_logits else BertModel).from_pretrained(name)
+
+    import transformers
+
+    theirs = getattr(transformers, type(ours).__name__).from_pretrained(
+        name, attn_implementation="eager", dtype=torch.float32
+    )
+    encoded, expected = (
+        each(list(texts), return_offsets_mapping=True)
+        for each in (tokenizer, transformers.BertTokenizer.from_pretrained(name))
+    )
+    mismatched = sum(
+        any(encoded[key][row] != expected[key][row] for key in encoded) for row in range(len(texts))
+    )
+    batch = tokenizer(
+        list(texts),
+        padding=True,
+        truncation=True,
+        max_length=config.max_position_embeddings,
+        return_tensors="pt",
+    )
+    with_pooler = isinstance(ours, BertModel) and ours.pooler is not None
+    our32, their32, our64, their64 = (
+        dict(_stages(model.to(dtype), batch, with_pooler))
+        for dtype in (torch.float32, torch.float64)
+        for model in (ours, theirs)
+    )
+    differences = [
+        Difference(
+            stage,
+            _largest(our32[stage] - their32[stage]),
+            max(FLOAT32_LIMIT, 3 * _largest(their32[stage] - their64[stage])),
+            _largest(our64[stage] - their64[stage]),
+        )
+        for stage in our32
+    ]
+    return ParityReport(len(texts), mismatched, differences)
+
+
+def _stages(
+    model: Any, batch: dict[str, Tensor], with_pooler: bool
+) -> Iterator[tuple[str, Tensor]]:
+    """Each output at the real tokens. Ours takes the fused kernel, but for the maps."""
+    real = batch["attention_mask"].bool()
+    out = model(**batch, output_hidden_states=True, return_dict=True)
+    maps = model(**batch, output_attentions=True, return_dict=True).attentions
+    yield "embeddings", out.hidden_states[0][real]
+    for layer, (weights, hidden) in enumerate(zip(maps, out.hidden_states[1:], strict=True)):
+        yield f"layer {layer} attention", weights.transpose(1, 2)[real]
+        yield f"layer {layer} output", hidden[real]
+    if with_pooler:
+        yield "pooler", out.pooler_output
+    for key, value in out.items():
+        if key.endswith("logits"):
+            per_token = value.dim() == 3 or key in ("start_logits", "end_logits")
+            yield key, value[real] if per_token else value
+
+
+def _largest(difference: Tensor) -> float:
+    return difference.abs().max().item()

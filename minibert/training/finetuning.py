@@ -1,0 +1,82 @@
+"""finetune(): from a checkpoint and a labelled file to a model for that task."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from minibert.config import BertConfig
+from minibert.files import PathLike
+from minibert.options import choose_device
+from minibert.pretrained import BertPreTrainedModel
+from minibert.readers.labelled import read_labelled
+from minibert.readers.lines import Source
+from minibert.tasks.task import check_max_length, check_vocabulary_fits
+from minibert.tasks.windows import Windower
+from minibert.tokenizer import BertTokenizer
+from minibert.training.loop import train_and_save
+from minibert.training.recipe import Recipe
+from minibert.training.run import Epoch, Run
+from minibert.training.supervised import OBJECTIVES
+
+
+def finetune(
+    model: PathLike,
+    train: PathLike,
+    output: PathLike,
+    *,
+    eval: PathLike | None = None,
+    task: str | None = None,
+    column: str | None = None,
+    pair_column: str | None = None,
+    label_column: str | Sequence[str] | None = None,
+    encoding: str = "utf-8",
+    device: str | torch.device | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    on_epoch: Callable[[Epoch], object] | None = None,
+    **settings: Any,
+) -> list[Epoch]:
+    """Train, save to `output`, and return each epoch's metrics. `settings` are Recipe's."""
+    recipe, device = Recipe(**settings), choose_device(device)
+    run = Run(output, resume, overwrite, on_epoch)
+    columns = (column, pair_column, label_column)
+    dataset = read_labelled(Source(train, encoding), task, *columns)
+    held_out = (
+        None if eval is None else read_labelled(Source(eval, encoding), dataset.task, *columns)
+    )
+    kind = OBJECTIVES[dataset.task]
+    labels, problem_type = kind.head_settings(dataset, held_out)
+
+    with torch.random.fork_rng(devices=[]):  # the caller's random numbers go on as they were
+        torch.manual_seed(recipe.seed)
+        tokenizer = BertTokenizer.from_pretrained(model)
+        bert = _with_head(kind.task_class.model_class, model, labels, problem_type)
+        check_vocabulary_fits(bert, tokenizer)
+        check_max_length(recipe.max_length, bert)
+        # Saved with the tokenizer, so that inference never reads past the trained positions.
+        limit = min(bert.config.max_position_embeddings, tokenizer.model_max_length)
+        tokenizer.model_max_length = recipe.max_length or limit
+        length = recipe.max_length or min(limit, kind.task_class.window_length or limit)
+        objective = kind(
+            dataset, held_out, list(bert.config.id2label.values()), Windower(tokenizer, length)
+        )
+        return train_and_save(bert, tokenizer, objective, recipe, run, device, str(model))
+
+
+def _with_head(
+    model_class: type[BertPreTrainedModel],
+    name: PathLike,
+    labels: list[str],
+    problem_type: str | None,
+) -> BertPreTrainedModel:
+    """A head that was trained for these very labels is kept. Any other starts afresh."""
+    saved = BertConfig.from_pretrained(name).id2label
+    is_same = sorted(saved.values()) == sorted(labels) or not labels
+    id2label = saved if is_same else dict(enumerate(labels))
+    model = model_class.from_pretrained(name, id2label=id2label, problem_type=problem_type)
+    if not is_same:
+        model.initialize(model.get_submodule("classifier"))
+    for stale in ("sentence_transformers", "sbert_ce_default_activation_function"):
+        model.config.extras.pop(stale, None)  # it would overrule the problem type
+    return model

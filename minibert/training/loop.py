@@ -1,0 +1,153 @@
+"""The training loop."""
+
+import math
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from tqdm import tqdm
+
+from minibert.errors import TrainingError
+from minibert.pretrained import BertPreTrainedModel
+from minibert.tokenizer import BertTokenizer
+from minibert.training.distributed import Team, join_team
+from minibert.training.objective import Example, Objective, seeded
+from minibert.training.recipe import Recipe
+from minibert.training.run import Epoch, Run
+
+
+def train(
+    model: BertPreTrainedModel, objective: Objective, recipe: Recipe, run: Run, team: Team
+) -> None:
+    optimizer = make_optimizer(model.to(team.device), recipe)
+    start = run.restore(model, optimizer)
+    runner = team.wrap(model.train())
+    steps_per_epoch = math.ceil(objective.size / recipe.batch_size)
+    steps = recipe.epochs * steps_per_epoch
+    bar = tqdm(
+        range(start, steps),
+        initial=start,
+        total=steps,
+        unit="step",
+        leave=False,
+        disable=None if team.leads else True,
+    )
+
+    with bar, catching_ctrl_c() as interrupted:
+        for step in bar:
+            epoch, number = divmod(step, steps_per_epoch)
+            places = range(objective.size)[number * recipe.batch_size :][: recipe.batch_size]
+            batch = objective.examples(recipe.seed, epoch, places)
+            torch.manual_seed(seeded(recipe.seed, step, team.rank).getrandbits(63))  # for dropout
+            with recomputing(model) if recipe.gradient_checkpointing else nullcontext():
+                loss = backward(runner, objective, batch, recipe, team)
+            norm = nn.utils.clip_grad_norm_(model.parameters(), recipe.max_grad_norm)
+            loss, stopping = team.sum(loss, interrupted.is_set())
+
+            if not math.isfinite(loss + norm.item()):
+                raise TrainingError(
+                    f"the loss or its gradient is not finite at step {step + 1}, and "
+                    f"{run.describe_state()}; start again with a lower learning rate"
+                )
+            # Saved here, between the check and the update, a state is known to be a good one.
+            if stopping or (step > start and step % recipe.save_every == 0):
+                run.save_state(model, optimizer)
+            if stopping:
+                raise KeyboardInterrupt
+
+            for group in optimizer.param_groups:
+                group["lr"] = recipe.rate(step, steps)
+            optimizer.step()
+            optimizer.zero_grad()
+            run.losses.append(loss)
+            bar.set_postfix_str(f"epoch {epoch + 1}, loss {loss:.3f}", refresh=False)
+            if number + 1 == steps_per_epoch and team.leads:
+                metrics = objective.evaluate(model.eval())
+                bar.clear()
+                run.end_epoch(objective.scored_on, metrics)
+                model.train()
+
+
+def train_and_save(
+    model: BertPreTrainedModel,
+    tokenizer: BertTokenizer,
+    objective: Objective,
+    recipe: Recipe,
+    run: Run,
+    device: torch.device,
+    origin: str,
+) -> list[Epoch]:
+    """Train unless this very run has finished before, and return its history."""
+    facts = {"model": origin, "size": model.num_parameters(), "data": objective.fingerprint}
+    with join_team(device) as team:
+        if run.begin(recipe, team.leads, **facts):
+            train(model, objective, recipe, run, team)
+            run.finish(model, tokenizer)
+        team.sum(0)  # no process returns before the model is saved
+    return run.history
+
+
+def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
+    """AdamW. Only matrices decay: the vectors are the biases and LayerNorm."""
+    groups = [
+        {
+            "params": [p for p in model.parameters() if p.dim() > 1],
+            "weight_decay": recipe.weight_decay,
+        },
+        {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0.0},
+    ]
+    return torch.optim.AdamW(groups, recipe.learning_rate, eps=1e-6, fused=True)
+
+
+def backward(
+    model: Any, objective: Objective, batch: list[Example], recipe: Recipe, team: Team
+) -> float:
+    """Accumulate the gradient of one batch, and return this process's share of its loss."""
+    mine = batch[team.rank :: team.size]
+    # With no row to run, a process still takes part in the averaging, with a gradient of zero.
+    parts = [mine[at :: recipe.accumulate] for at in range(min(recipe.accumulate, len(mine)))] or [
+        batch[:1]
+    ]
+    total = 0.0
+    for part in parts:
+        with model.no_sync() if team.size > 1 and part is not parts[-1] else nullcontext():
+            with torch.autocast(
+                team.device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16"
+            ):
+                loss = objective.loss(model, part, batch) * bool(mine)
+            (loss * team.size).backward()  # the team averages, and shares must sum
+        total += loss.item()
+    return total
+
+
+@contextmanager
+def recomputing(model: BertPreTrainedModel) -> Iterator[None]:
+    """Gradient checkpointing: keep only each layer's input, and run the layer again going back."""
+    layers = model.base_model.encoder.layer
+    for layer in layers:
+        layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+    try:
+        yield
+    finally:
+        for layer in layers:
+            del layer.forward
+
+
+@contextmanager
+def catching_ctrl_c() -> Iterator[threading.Event]:
+    """Turn Ctrl-C, and a scheduler's SIGTERM, into a flag, so that no step is cut in half."""
+    flag = threading.Event()
+    is_main = threading.current_thread() is threading.main_thread()  # only it receives signals
+    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
+    before = {number: signal.signal(number, lambda *_: flag.set()) for number in numbers}
+    try:
+        yield flag
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

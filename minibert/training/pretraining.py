@@ -1,0 +1,199 @@
+"""How BERT itself was trained: guess hidden words, and tell whether one text follows another."""
+
+import math
+import os
+import random
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from minibert.config import BertConfig
+from minibert.defaults import BERT
+from minibert.files import PathLike
+from minibert.heads import IGNORE, BertForPreTraining, cross_entropy
+from minibert.options import choose_device
+from minibert.readers.lines import Source
+from minibert.tasks.metrics import Metrics
+from minibert.tasks.task import check_max_length, check_vocabulary_fits
+from minibert.tasks.windows import Windower
+from minibert.tokenizer import BertTokenizer
+from minibert.training.corpus import Corpus
+from minibert.training.loop import train_and_save
+from minibert.training.objective import SAMPLE_SIZE, Example, Objective, seeded, share, to_batch
+from minibert.training.recipe import PRETRAINING_DEFAULTS, Recipe
+from minibert.training.run import Epoch, Run
+
+CHOSEN_SHARE = 0.15
+PRETRAINING_LENGTH = 128  # as in nine tenths of the paper's steps
+FOLLOWS, IS_RANDOM = 0, 1
+
+
+def mask_tokens(
+    ids: list[int], tokenizer: BertTokenizer, rng: random.Random, whole_words: bool = False
+) -> tuple[list[int], list[int]]:
+    """Choose 15% of a row's tokens to guess. Return the row as BERT sees it, and the labels."""
+    special = set(tokenizer.all_special_ids)
+    units = (
+        tokenizer.splitter().word_slices(ids)
+        if whole_words
+        else [slice(at, at + 1) for at in range(len(ids))]
+    )
+    units = [unit for unit in units if ids[unit.start] not in special]
+    budget = max(1, round(CHOSEN_SHARE * sum(unit.stop - unit.start for unit in units)))
+    seen, labels = list(ids), [IGNORE] * len(ids)
+    for unit in rng.sample(units, len(units)):
+        if unit.stop - unit.start > budget:
+            continue
+        budget -= unit.stop - unit.start
+        labels[unit] = ids[unit]
+        # Later tasks have no [MASK]. So that BERT must think about every token, a tenth of the
+        # chosen ones become a random token, and a tenth stay as they are.
+        fate = rng.random()
+        for at in range(unit.start, unit.stop):
+            if fate < 0.8:
+                seen[at] = tokenizer.mask_token_id
+            elif fate < 0.9:
+                seen[at] = rng.randrange(len(tokenizer))
+    return seen, labels
+
+
+class Pretraining(Objective):
+    def __init__(
+        self, corpus: Corpus, held_out: Corpus | None, windower: Windower, whole_words: bool
+    ) -> None:
+        self.corpus, self.size = corpus, len(corpus)
+        self.scored, self.scored_on = (corpus, "train") if held_out is None else (held_out, "eval")
+        self.windower, self.whole_words = windower, whole_words
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.corpus.fingerprint}, whole words: {self.whole_words}"
+
+    def examples(self, seed: int, epoch: int, places: range) -> list[Example]:
+        return [
+            self.example(
+                self.corpus, shuffled(place, self.size, seed, epoch), seeded(seed, epoch, place)
+            )
+            for place in places
+        ]
+
+    def example(self, corpus: Corpus, index: int, rng: random.Random) -> Example:
+        """Cut a chunk in two, at a line if it can. Half of the time, swap the second part."""
+        chunk = corpus[index]
+        cut = (
+            rng.choice(chunk.breaks) if chunk.breaks else rng.randint(1, max(len(chunk.ids) - 1, 1))
+        )
+        first, second, label = chunk.ids[:cut], chunk.ids[cut:], FOLLOWS
+        if not second or rng.random() < 0.5:
+            for _ in range(10):  # from another document, if there is one to be found
+                other = corpus[(index + rng.randrange(1, len(corpus))) % len(corpus)]
+                if other.document != chunk.document:
+                    break
+            # Alike in length, and starting at a line if the true part did, so neither tells.
+            wanted = max(len(second), 1)
+            starts = [0, *other.breaks] if chunk.breaks else range(len(other.ids))
+            start = rng.choice([at for at in starts if at + wanted <= len(other.ids)] or [0])
+            second, label = other.ids[start : start + wanted], IS_RANDOM
+        window = self.windower.row(first, second)
+        seen, labels = mask_tokens(window.input_ids, self.windower.tokenizer, rng, self.whole_words)
+        return Example(window._replace(input_ids=seen), {"next_sentence_label": label}, labels)
+
+    def loss(self, model: nn.Module, part: list[Example], whole: list[Example]) -> Tensor:
+        """The sum of two means, one over the chosen tokens and one over the rows."""
+        batch = to_batch(part, next(model.parameters()).device)
+        follows = batch.pop("next_sentence_label")
+        out = model(**batch, predict_at=batch["labels"] != IGNORE)
+        return out.loss * share(part, whole) + cross_entropy(
+            out.seq_relationship_logits, follows
+        ) * len(part) / len(whole)
+
+    @torch.no_grad()
+    def evaluate(self, model: Any) -> Metrics:
+        """Only on tokens that are truly hidden, beside a guess from word frequencies alone."""
+        indices = seeded().sample(range(len(self.scored)), min(SAMPLE_SIZE, len(self.scored)))
+        examples = [self.example(self.scored, index, seeded(index)) for index in indices]
+        frequency_logits = (
+            torch.from_numpy(np.log(self.corpus.counts + 1.0)).float().to(model.device)
+        )
+        values: dict[str, list[float]] = {}
+        for at in range(0, len(examples), 32):
+            batch = to_batch(examples[at : at + 32], model.device)
+            labels, follows = batch.pop("labels"), batch.pop("next_sentence_label")
+            hidden = (batch["input_ids"] == self.windower.tokenizer.mask_token_id) & (
+                labels != IGNORE
+            )
+            out, right = model(**batch, predict_at=hidden), labels[hidden]
+            measured = {
+                "masked_loss": nn.functional.cross_entropy(
+                    out.prediction_logits, right, reduction="none"
+                ),
+                "masked_accuracy": out.prediction_logits.argmax(dim=1) == right,
+                "baseline_loss": -frequency_logits.log_softmax(dim=0)[right],
+                "baseline_accuracy": frequency_logits.argmax() == right,
+                "next_sentence_accuracy": out.seq_relationship_logits.argmax(dim=1) == follows,
+            }
+            for name, each in measured.items():
+                values.setdefault(name, []).extend(each.tolist())
+        return {name: sum(each) / max(len(each), 1) for name, each in values.items()}
+
+
+def shuffled(place: int, size: int, *keys: int) -> int:
+    """Where a place goes in a shuffle of range(size) that is never held in memory."""
+    rng = seeded(*keys)
+    stride = rng.randrange(size // 3, size - size // 3)
+    while math.gcd(stride, size) != 1:  # only then does stepping by it visit every place
+        stride += 1
+    return (rng.randrange(size) + stride * place) % size
+
+
+def pretrain(
+    train: PathLike | Sequence[PathLike],
+    output: PathLike,
+    *,
+    model: PathLike = BERT,
+    config: BertConfig | None = None,
+    eval: PathLike | None = None,
+    whole_words: bool = False,
+    encoding: str = "utf-8",
+    device: str | torch.device | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    on_epoch: Callable[[Epoch], object] | None = None,
+    **settings: Any,
+) -> list[Epoch]:
+    """Go on training `model` on plain text. With a `config`, start from random weights instead,
+    and take only the tokenizer from `model`. `settings` are Recipe's."""
+    recipe, device = Recipe(**{**PRETRAINING_DEFAULTS, **settings}), choose_device(device)
+    run = Run(output, resume, overwrite, on_epoch)
+    paths = [train] if isinstance(train, str | os.PathLike) else train
+    sources = [Source(path, encoding) for path in paths]
+    held_out_sources = [] if eval is None else [Source(eval, encoding)]
+
+    with torch.random.fork_rng(devices=[]), ExitStack() as files:
+        torch.manual_seed(recipe.seed)
+        tokenizer = BertTokenizer.from_pretrained(model)
+        if config is None:
+            bert = BertForPreTraining.from_pretrained(model, new_head=True)
+        else:
+            config = replace(config, vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id)
+            bert = BertForPreTraining(config)
+        check_vocabulary_fits(bert, tokenizer)
+        check_max_length(recipe.max_length, bert)
+        length = recipe.max_length or min(PRETRAINING_LENGTH, bert.config.max_position_embeddings)
+        if config is not None:  # the later positions stay random, so tasks must not use them
+            tokenizer.model_max_length = length
+        run.folder.mkdir(parents=True, exist_ok=True)
+        corpus, *held_out = (
+            files.enter_context(closing(Corpus(each, tokenizer, length - 3, run.folder)))
+            for each in (sources, held_out_sources)
+            if each
+        )
+        objective = Pretraining(
+            corpus, next(iter(held_out), None), Windower(tokenizer, length), whole_words
+        )
+        return train_and_save(bert, tokenizer, objective, recipe, run, device, str(model))

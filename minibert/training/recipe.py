@@ -1,0 +1,52 @@
+"""How to train."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from minibert.errors import InputError
+from minibert.options import check_positive
+
+TRAINING_PRECISIONS = ("float32", "bfloat16")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """The defaults are the BERT paper's for fine-tuning."""
+
+    epochs: int = 3
+    learning_rate: float = 2e-5
+    batch_size: int = 32  # rows in one optimiser step, over all processes and accumulations
+    warmup: float = 0.1  # the share of steps over which the rate rises; then it falls to zero
+    weight_decay: float = 0.01
+    max_grad_norm: float = 1.0
+    max_length: int | None = None  # of a window; None for the task's own
+    seed: int = 0
+    precision: str = "float32"  # bfloat16 is autocast: the weights stay in float32
+    # The rest trade time for memory and safety.
+    accumulate: int = 1  # parts that a batch is run in
+    gradient_checkpointing: bool = False
+    save_every: int = 500  # steps
+
+    def __post_init__(self) -> None:
+        positive = (
+            "epochs",
+            "learning_rate",
+            "batch_size",
+            "max_grad_norm",
+            "accumulate",
+            "save_every",
+        )
+        check_positive(**{name: getattr(self, name) for name in positive})
+        if not (0 <= self.warmup <= 1 and 0 <= self.weight_decay <= 1):
+            raise InputError("warmup and weight_decay must be from 0 to 1")
+        if self.precision not in TRAINING_PRECISIONS:
+            raise InputError(f"training is in float32 or bfloat16, not {self.precision!r}")
+
+    def rate(self, step: int, steps: int) -> float:
+        """The learning rate at a step, counting from 0. No step is wasted on a rate of zero."""
+        rising = int(self.warmup * steps)
+        share = (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
+        return self.learning_rate * share
+
+
+PRETRAINING_DEFAULTS: dict[str, Any] = {"epochs": 1, "learning_rate": 1e-4}
