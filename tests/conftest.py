@@ -2,6 +2,9 @@ import pytest
 import torch
 import transformers
 from hypothesis import settings
+from support import save_tiny
+
+from minibert.cli import main
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -33,3 +36,38 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.section("largest differences from the reference, on real weights")
         for line in MEASURED:
             terminalreporter.line(line)
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    """A tiny checkpoint for each command that needs its own kind of head."""
+    root = tmp_path_factory.mktemp("tiny checkpoints é")
+    kinds = {
+        "bert": ("BertForPreTraining", {}),
+        "classify": ("BertForSequenceClassification", {"id2label": {0: "bad", 1: "good"}}),
+        "rerank": ("BertForSequenceClassification", {"num_labels": 1}),
+        "ner": ("BertForTokenClassification", {"id2label": {0: "O", 1: "B-PER", 2: "I-PER"}}),
+        "answer": ("BertForQuestionAnswering", {}),
+    }
+    return {
+        name: save_tiny(root / name, kind, **settings) for name, (kind, settings) in kinds.items()
+    }
+
+
+@pytest.fixture
+def cli(capsys):
+    """Run a command line in this process. Return its output, or with `fails` its error."""
+
+    def run(*argv, fails=False):
+        capsys.readouterr()
+        try:
+            status = main(list(map(str, argv)))
+        except SystemExit as stop:
+            status = stop.code
+        out, err = capsys.readouterr()
+        assert bool(status) == fails, err
+        if fails:
+            assert err.count("\n") == 1, err
+        return err if fails else out
+
+    return run

@@ -29,8 +29,8 @@ class Site(NamedTuple):
 
 EMBEDDING_SITES = {
     "word": Site("word_embeddings", "embedded"),
-    "position": Site("position_embeddings", "embedded"),
     "segment": Site("token_type_embeddings", "embedded"),
+    "position": Site("position_embeddings", "embedded"),
     "output": Site("", "embedded"),
 }
 LAYER_SITES = {

@@ -18,9 +18,7 @@ MISSING = {"", "nan", "n/a", "#n/a", "null"}
 
 def usual_spellings(counts: Counter[str]) -> dict[str, str]:
     """From a case-folded label to its commonest spelling, so that Spam and spam are one class."""
-    return {
-        label.casefold(): label for label in sorted(counts, key=lambda each: (counts[each], each))
-    }
+    return {label.casefold(): label for label, _ in reversed(counts.most_common())}
 
 
 def guess_task(source: Source, cells: Sequence[Cell]) -> str:

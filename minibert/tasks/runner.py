@@ -56,6 +56,8 @@ class Runner:
         windows = [window for group in groups for window in group]
         lengths = [len(window.input_ids) for window in windows]
         total = sum(lengths)
+        if not windows:
+            return [[] for _ in groups]
         model = self._model_for(total)
         device = model.device
         results: dict[int, T] = {}

@@ -1,0 +1,468 @@
+import json
+import math
+import random
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from hypothesis import given, strategies as st
+from safetensors.torch import load_file
+from support import PIECES, TINY, gap, gradient_gap, tiny_model, tiny_tokenizer, twins
+
+import minibert
+from minibert import BertConfig, InputError, Recipe, TrainingError, finetune, pretrain
+from minibert.readers.lines import Source
+from minibert.tasks.windows import Windower
+from minibert.training import loop
+from minibert.training.corpus import Corpus
+from minibert.training.distributed import Team, join_team
+from minibert.training.objective import Example, InMemory, to_batch
+from minibert.training.pretraining import Pretraining, mask_tokens, shuffled
+from minibert.training.run import Run
+
+NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
+QUICK = {"learning_rate": 5e-3, "epochs": 8, "batch_size": 16, "device": "cpu"}
+FILLER = ["the", "a", "of", "is", "in", "and", "to", "it", "was", "on"]
+CPU = Team(torch.device("cpu"))
+
+
+def sentence(rng, *words, length=5):
+    chosen = rng.choices(FILLER, k=length)
+    for word in words:
+        chosen.insert(rng.randrange(len(chosen) + 1), word)
+    return " ".join(chosen)
+
+
+def write(path, make_row, header="", count=160):
+    rng = random.Random(0)
+    path.write_text(header + "".join(make_row(rng, number) + "\n" for number in range(count)))
+    return path
+
+
+def new_checkpoint(folder, **settings):
+    torch.manual_seed(0)
+    minibert.BertModel(BertConfig(**TINY | settings)).save_pretrained(folder)
+    tiny_tokenizer().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture
+def base(tmp_path):
+    return new_checkpoint(tmp_path / "base")
+
+
+@pytest.fixture
+def reviews(tmp_path):
+    rows = [("good", "Liked"), ("bad", "Disliked")]
+    return write(
+        tmp_path / "reviews.csv",
+        lambda rng, n: f"{sentence(rng, rows[n % 2][0], length=n % 7)},{rows[n % 2][1]}",
+        "text,label\n",
+    )
+
+
+@pytest.fixture
+def book(tmp_path):
+    lines = ["the cat sat on the mat .", "anna lives in paris .", "bob lives in london .", ""]
+    return write(tmp_path / "book.txt", lambda rng, n: lines[n % 4], count=400)
+
+
+def weights_gap(a, b):
+    a, b = (load_file(folder / "model.safetensors") for folder in (a, b))
+    return max(gap(a[name], b[name]) for name in a)
+
+
+class TestEachTaskIsLearnt:
+    def assert_pipeline_agrees(self, folder, text):
+        expected = transformers.pipeline("text-classification", str(folder), top_k=None)([text])[0]
+        got = minibert.Classifier.from_pretrained(folder)(text)
+        assert got.scores == pytest.approx(
+            {each["label"]: each["score"] for each in expected}, abs=1e-5
+        )
+        return got
+
+    def test_classes_from_the_command_line(self, cli, base, reviews, tmp_path):
+        out = tmp_path / "out"
+        printed = cli(
+            "finetune",
+            "--model",
+            base,
+            "--train",
+            reviews,
+            "--eval",
+            reviews,
+            "--output",
+            out,
+            "--epochs",
+            12,
+            "--learning-rate",
+            5e-3,
+            "--json",
+        )
+        assert printed == (out / "history.jsonl").read_text()
+        assert json.loads(printed.splitlines()[-1])["eval_accuracy"] == 1
+        assert self.assert_pipeline_agrees(out, "it was good").label == "Liked"
+        assert (out / "loss.png").exists()
+        assert not (out / "training-state.pt").exists()
+
+    def test_pairs_in_bfloat16(self, base, tmp_path):
+        rows = write(
+            tmp_path / "a.tsv",
+            lambda rng, n: f"{sentence(rng)}\t{['cat', 'dog'][n % 2]}\t{n % 2}",
+            "premise\thypothesis\tlabel\n",
+        )
+        assert (
+            finetune(base, rows, tmp_path / "out", precision="bfloat16", **QUICK)[-1]["train_f1"]
+            == 1
+        )
+
+    def test_several_labels(self, base, tmp_path):
+        def row(rng, n):
+            tags = ["cat"] * (n % 2) + ["dog"] * (n // 2 % 2)
+            return json.dumps({"text": sentence(rng, *tags, length=2), "labels": tags})
+
+        history = finetune(
+            base,
+            write(tmp_path / "a.jsonl", row),
+            tmp_path / "out",
+            **QUICK | {"epochs": 20, "learning_rate": 2e-3},
+        )
+        assert history[-1]["train_f1"] > 0.95
+        assert (
+            min(self.assert_pipeline_agrees(tmp_path / "out", "a cat and dog").scores.values())
+            > 0.5
+        )
+
+    def test_regression(self, base, tmp_path):
+        rows = write(
+            tmp_path / "a.csv",
+            lambda rng, n: f"{sentence(rng, ['bad', 'good'][n % 2])};{n % 2},5",
+            "text;score\n",
+        )
+        assert finetune(base, rows, tmp_path / "out", **QUICK)[-1]["train_pearson"] > 0.95
+        assert self.assert_pipeline_agrees(
+            tmp_path / "out", "it was a good"
+        ).score == pytest.approx(1.5, abs=0.3)
+
+    def test_entities_past_the_first_window(self, base, tmp_path):
+        def row(rng, n):
+            tags = {"anna": "S-PER", "paris": "S-LOC", "@bobs": "S-PER"}
+            words = sentence(rng, *rng.sample(list(tags), 2)).split()
+            return "".join(
+                f"{word}\t{tags.get(word, 'O')}\n" for word in ["the"] * 70 * (n % 2) + words
+            )
+
+        history = finetune(
+            base, write(tmp_path / "a.txt", row, count=160), tmp_path / "out", **QUICK
+        )
+        assert history[-1]["train_f1"] == 1
+        text = "to anna in paris the @bobs"
+        found = minibert.EntityTagger.from_pretrained(tmp_path / "out")(text)
+        assert [(e.text, e.label) for e in found] == [
+            ("anna", "PER"),
+            ("paris", "LOC"),
+            ("@bobs", "PER"),
+        ]
+        expected = transformers.pipeline(
+            "ner", str(tmp_path / "out"), aggregation_strategy="first"
+        )(text)
+        assert [(e.start, e.end) for e in found] == [(e["start"], e["end"]) for e in expected]
+
+    def test_answers_in_any_window_or_none(self, base, tmp_path):
+        rng, paragraphs = random.Random(0), []
+        for n in range(90):
+            context = sentence(rng, *["red car"] * bool(n % 3), length=100)
+            answers = [{"text": "red car", "answer_start": context.find("red")}] * bool(n % 3)
+            paragraphs.append(
+                {"context": context, "qas": [{"question": "where", "answers": answers}]}
+            )
+        (tmp_path / "a.json").write_text(json.dumps({"data": [{"paragraphs": paragraphs}]}))
+        assert (
+            finetune(base, tmp_path / "a.json", tmp_path / "out", **QUICK)[-1]["train_exact_match"]
+            == 1
+        )
+
+    def test_pretraining_from_nothing_and_onward(self, cli, base, book, tmp_path):
+        options = ["--train", book, "--learning-rate", 5e-3, "--batch-size", 16, "--json"]
+        printed = cli(
+            "pretrain",
+            "--model",
+            base,
+            "--output",
+            tmp_path / "a",
+            "--layers",
+            1,
+            "--hidden-size",
+            32,
+            "--epochs",
+            25,
+            *options,
+        )
+        last = json.loads(printed.splitlines()[-1])
+        assert last["train_masked_loss"] < last["train_baseline_loss"] - 0.5
+        onward = json.loads(
+            cli(
+                "pretrain",
+                "--model",
+                tmp_path / "a",
+                "--output",
+                tmp_path / "b",
+                "--whole-words",
+                *options,
+            )
+        )
+        assert onward["train_masked_loss"] < onward["train_baseline_loss"] - 0.5
+
+
+class Rows(InMemory):
+    scored_on = "train"
+
+    def __init__(self, count=40):
+        rng, tokenizer = random.Random(0), tiny_tokenizer()
+        texts = [sentence(rng, length=rng.randint(1, 12)) for _ in range(count)]
+        windows = [Windower(tokenizer, 64).row(tokenizer.splitter().ids(text)) for text in texts]
+        super().__init__(
+            [Example(window, {"labels": len(window.input_ids) % 2}) for window in windows]
+        )
+
+    def evaluate(self, model):
+        return {}
+
+
+def test_twenty_steps_follow_transformers_loss_curve(tmp_path):
+    ours, theirs = twins(tmp_path / "twins", "BertForSequenceClassification", **NO_DROPOUT)
+    recipe, rows, run = (
+        Recipe(epochs=4, batch_size=8, learning_rate=1e-3),
+        Rows(),
+        Run(tmp_path, False, False, None),
+    )
+    loop.train(ours, rows, recipe, run, CPU)
+
+    groups = [
+        {"params": [p], "weight_decay": 0 if "bias" in name or "LayerNorm" in name else 0.01}
+        for name, p in theirs.named_parameters()
+    ]
+    optimizer, expected = torch.optim.AdamW(groups, eps=1e-6), []
+    for step, rate in enumerate([0.5, 1, *(n / 18 for n in range(18, 0, -1))]):
+        batch = to_batch(rows.examples(0, step // 5, range(step % 5 * 8, step % 5 * 8 + 8)), "cpu")
+        loss = theirs(**batch).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(theirs.parameters(), 1)
+        for group in optimizer.param_groups:
+            group["lr"] = rate * 1e-3
+        optimizer.step()
+        optimizer.zero_grad()
+        expected.append(loss.item())
+    assert run.losses == pytest.approx(expected, abs=1e-9)
+
+
+def pretraining_objective(book, scratch):
+    return Pretraining(
+        Corpus([Source(book)], tiny_tokenizer(), 13, scratch),
+        None,
+        Windower(tiny_tokenizer(), 16),
+        False,
+    )
+
+
+def test_accumulation_and_checkpointing_leave_the_gradient_as_it_is(book, tmp_path):
+    objective = pretraining_objective(book, tmp_path)
+    batch = objective.examples(0, 0, range(11))
+    whole, in_parts = (
+        tiny_model("BertForPreTraining", **NO_DROPOUT).double().train() for _ in range(2)
+    )
+    loop.backward(whole, objective, batch, Recipe(), CPU)
+    loop.backward(in_parts, objective, batch, Recipe(accumulate=3), CPU)
+    assert gradient_gap(in_parts, whole) < 1e-12
+
+    plain, recomputed = (tiny_model("BertForPreTraining").double().train() for _ in range(2))
+    torch.manual_seed(1)
+    loop.backward(plain, objective, batch, Recipe(), CPU)
+    torch.manual_seed(1)
+    with loop.recomputing(recomputed):
+        loop.backward(recomputed, objective, batch, Recipe(), CPU)
+    assert gradient_gap(recomputed, plain) < 1e-12
+
+
+def in_two_processes(book, folder):
+    objective = pretraining_objective(book, folder)
+    with join_team(torch.device("cpu")) as team:
+        assert team.size == 2
+        for rows in (11, 1):  # with one row, a process has nothing to do
+            together, alone = (
+                tiny_model("BertForPreTraining", **NO_DROPOUT).double() for _ in range(2)
+            )
+            batch = objective.examples(0, 0, range(rows))
+            loop.backward(team.wrap(together), objective, batch, Recipe(accumulate=2), team)
+            loop.backward(alone, objective, batch, Recipe(), CPU)
+            assert gradient_gap(together, alone) < 1e-12
+        pretrain(
+            book, folder / "two", model=folder / "base", device="cpu", gradient_checkpointing=True
+        )
+
+
+def test_two_processes_give_the_gradient_and_the_model_of_one(book, tmp_path):
+    base = new_checkpoint(tmp_path / "base", **NO_DROPOUT)
+    torchrun = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--nproc-per-node=2",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+    ]
+    subprocess.run([*torchrun, __file__, book, tmp_path], check=True, timeout=300)
+    pretrain(book, tmp_path / "one", model=base, device="cpu")
+    assert weights_gap(tmp_path / "one", tmp_path / "two") < 1e-5
+
+
+class TestStoppingAndResuming:
+    @pytest.fixture
+    def train(self, base, reviews, tmp_path):
+        def train(name, **options):
+            return finetune(
+                base, reviews, tmp_path / name, **QUICK | {"epochs": 3, "save_every": 4} | options
+            )
+
+        return train
+
+    def test_the_seed_decides_the_model(self, train, tmp_path):
+        state = torch.get_rng_state()
+        assert train("a") == train("b") != train("c", seed=1)
+        assert weights_gap(tmp_path / "a", tmp_path / "b") == 0
+        assert torch.equal(state, torch.get_rng_state())
+
+    def test_ctrl_c_saves_and_resuming_gives_the_unbroken_run(self, train, tmp_path):
+        with pytest.raises(KeyboardInterrupt):
+            train("broken", on_epoch=lambda _: signal.raise_signal(signal.SIGINT))
+        assert len(torch.load(tmp_path / "broken/training-state.pt")["losses"]) == 10
+        with pytest.raises(InputError, match="--resume"):
+            train("broken")
+        with pytest.raises(InputError, match="another learning_rate"):
+            train("broken", resume=True, learning_rate=1e-3)
+        assert train("broken", resume=True) == train("whole") == train("whole", resume=True)
+        assert weights_gap(tmp_path / "broken", tmp_path / "whole") == 0
+
+    @pytest.mark.parametrize(
+        "victim", ["training-state.pt", "history.jsonl", "model.safetensors", "vocab.txt"]
+    )
+    def test_a_kill_in_the_middle_of_any_write(self, base, book, tmp_path, victim):
+        options = {"model": str(base), "epochs": 2, "save_every": 3, "device": "cpu"}
+        script = f"""if True:
+            import os, pathlib, minibert
+            rename = pathlib.Path.replace
+            def die(source, target):
+                if target == pathlib.Path({str(tmp_path / "broken" / victim)!r}):
+                    os._exit(9)
+                rename(source, target)
+            pathlib.Path.replace = die
+            minibert.pretrain({str(book)!r}, {str(tmp_path / "broken")!r}, **{options!r})"""
+        assert subprocess.run([sys.executable, "-c", script]).returncode == 9
+        assert pretrain(book, tmp_path / "broken", resume=True, **options) == pretrain(
+            book, tmp_path / "whole", **options
+        )
+        assert weights_gap(tmp_path / "broken", tmp_path / "whole") == 0
+        assert {p.name for p in (tmp_path / "broken").iterdir()} == {
+            p.name for p in (tmp_path / "whole").iterdir()
+        }
+
+    def test_a_loss_that_is_not_finite_keeps_the_last_good_state(
+        self, train, tmp_path, monkeypatch
+    ):
+        monkeypatch.setattr(
+            Recipe, "rate", lambda self, step, steps: math.inf if step == 7 else 1e-3
+        )
+        with pytest.raises(TrainingError, match="not finite at step 9"):
+            train("out")
+        state = torch.load(tmp_path / "out/training-state.pt")
+        assert len(state["losses"]) == 4
+        assert all(x.isfinite().all() for x in state["model"].values())
+
+    def test_a_model_is_not_overwritten_unasked(self, train):
+        train("out", epochs=1)
+        for options in ({}, {"resume": True}):
+            with pytest.raises(InputError, match="already holds a model"):
+                train("out", **options)
+        assert len(train("out", overwrite=True)) == 3
+
+    def test_state_of_format_1_still_resumes(self, tmp_path, monkeypatch):
+        """These files stand for what users have saved, and must never be made again."""
+        monkeypatch.chdir(
+            shutil.copytree(Path(__file__).parent / "saved/format-1", tmp_path / "copy")
+        )
+        saved = torch.load("run/training-state.pt")
+        history = finetune(
+            "base", "rows.csv", "run", batch_size=2, epochs=2, device="cpu", resume=True
+        )
+        assert (history[:1], history[1]["step"]) == (saved["history"], 4)
+        assert (
+            gap(
+                load_file("run/model.safetensors")["classifier.weight"],
+                saved["model"]["classifier.weight"],
+            )
+            < 1e-4
+        )
+
+
+class TestPretrainingExamples:
+    def test_15_percent_are_chosen_and_80_10_10_of_those(self):
+        tokenizer, rng, fates = minibert.BertTokenizer(PIECES), random.Random(0), []
+        ids = tokenizer.encode("the cat sat on mat " * 20)
+        for _ in range(500):
+            seen, labels = mask_tokens(ids, tokenizer, rng)
+            assert labels[0] == labels[-1] == -100
+            assert all(
+                label == old or (label == -100 and new == old)
+                for old, new, label in zip(ids, seen, labels, strict=True)
+            )
+            fates += [
+                "masked" if new == 4 else new == label
+                for new, label in zip(seen, labels, strict=True)
+                if label >= 0
+            ]
+        assert len(fates) == 15 * 500
+        assert [
+            fates.count(fate) / len(fates) for fate in ("masked", True, False)
+        ] == pytest.approx([0.8, 0.1, 0.1], abs=0.015)
+
+    def test_whole_words_are_chosen_together(self):
+        tokenizer = tiny_tokenizer()
+        _, labels = mask_tokens(
+            tokenizer.encode("cats " * 20), tokenizer, random.Random(0), whole_words=True
+        )
+        assert [label >= 0 for label in labels[1:-1:2]] == [label >= 0 for label in labels[2:-1:2]]
+        assert sum(label >= 0 for label in labels) == 6
+
+    def test_label_0_means_that_the_second_text_follows(self, tmp_path):
+        path = write(
+            tmp_path / "a.txt",
+            lambda rng, n: "" if n % 3 == 2 else " ".join(chr(97 + n // 3) * 4),
+            count=78,
+        )
+        examples = pretraining_objective(path, tmp_path).examples(0, 0, range(26))
+        for window, targets, labels in examples:
+            ids = {
+                label if label >= 0 else seen
+                for seen, label in zip(window.input_ids, labels, strict=True)
+            }
+            assert len(ids - {2, 3}) == 1 + targets["next_sentence_label"]
+        assert 6 < sum(each.targets["next_sentence_label"] for each in examples) < 20
+
+    @given(size=st.integers(2, 300), seed=st.integers())
+    def test_an_epoch_visits_every_chunk_once(self, size, seed):
+        assert sorted(shuffled(place, size, seed) for place in range(size)) == list(range(size))
+
+
+def test_a_bad_evaluation_row_is_named_before_any_model_loads(reviews, tmp_path):
+    (tmp_path / "dev.csv").write_text("text,label\nhi,liked\nhi,Loved\n")
+    with pytest.raises(InputError, match=r"dev\.csv, line 3.*Loved"):
+        finetune("./missing", reviews, tmp_path / "out", eval=tmp_path / "dev.csv")
+
+
+if __name__ == "__main__":  # as torchrun starts it
+    in_two_processes(*map(Path, sys.argv[1:]))
