@@ -1,0 +1,188 @@
+"""The model call: token ids in, last hidden state out. Tokenizing and padding are not timed."""
+
+import importlib.util
+import multiprocessing
+import tempfile
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import minibert
+from bench.race import Attempt, Contestant, race
+from minibert.defaults import BERT, CHECKPOINTS
+
+SORTED_BATCH_SIZES = {"cpu": (1, 4, 8, 16, 32), "cuda": (16, 64, 256)}
+
+
+def attempt(rows, size, in_order, call, prepare=lambda batch: batch, to_numpy=np.asarray):
+    """Run `call` on padded batches of `size` rows, in file order or sorted by length."""
+    order = sorted(range(len(rows)), key=lambda index: 0 if in_order else len(rows[index]))
+    groups = [order[at : at + size] for at in range(0, len(rows), size)]
+    batches = []
+    for group in groups:
+        width = max(len(rows[index]) for index in group)
+        ids = np.array([rows[index] + [0] * (width - len(rows[index])) for index in group])
+        batches.append(prepare({"input_ids": ids, "attention_mask": (ids > 0).astype(np.int64)}))
+
+    def token_vectors(outputs):
+        of_row = {
+            i: row
+            for g, out in zip(groups, outputs, strict=True)
+            for i, row in zip(g, to_numpy(out), strict=True)
+        }
+        return np.concatenate([of_row[index][: len(row)] for index, row in enumerate(rows)])
+
+    return Attempt(lambda: [call(batch) for batch in batches], token_vectors)
+
+
+def best_sorted(rows, device, *how):
+    """An attempt for each batch size that could be the fastest."""
+    mean_length = sum(map(len, rows)) / len(rows)
+    sizes = [
+        n for n in SORTED_BATCH_SIZES[device] if device != "cpu" or 128 <= n * mean_length <= 2048
+    ]
+    return [attempt(rows, size, False, *how) for size in {min(n, len(rows)) for n in sizes or [1]}]
+
+
+def in_torch(library, name, precision, batching, device):
+    import torch
+
+    if library == "transformers":
+        import transformers
+
+        model = transformers.BertModel.from_pretrained(name, dtype=getattr(torch, precision)).to(
+            device
+        )
+    else:
+        model = minibert.BertModel.from_pretrained(name).to(device)
+        model = minibert.optimize(model, precision) if precision else model
+
+    @torch.inference_mode()
+    def call(batch):
+        hidden = model(**batch).last_hidden_state
+        if hidden.is_cuda:
+            torch.cuda.synchronize(device)
+        return hidden
+
+    how = (
+        call,
+        lambda batch: {k: torch.from_numpy(x).to(device) for k, x in batch.items()},
+        lambda x: x.float().cpu().numpy(),
+    )
+    if batching == "sorted":
+        return lambda rows: best_sorted(rows, torch.device(device).type, *how)
+    return lambda rows: [attempt(rows, 32 if batching == "in order" else len(rows), True, *how)]
+
+
+def in_onnx_runtime(path, threads):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(path, options)
+    return lambda rows: best_sorted(rows, "cpu", lambda batch: session.run(None, batch)[0])
+
+
+def in_openvino(path, precision, threads):
+    import openvino
+
+    options = {
+        "INFERENCE_PRECISION_HINT": precision,
+        "INFERENCE_NUM_THREADS": threads,
+        "PERFORMANCE_HINT": "LATENCY",
+    }
+    request = openvino.Core().compile_model(path, "CPU", options).create_infer_request()
+    return lambda rows: best_sorted(rows, "cpu", lambda batch: request.infer(batch)[0])
+
+
+def export(name, folder):
+    """Write the model as ONNX: plain, with ONNX Runtime's BERT fusions, and quantised."""
+    import torch
+    import transformers
+
+    warnings.simplefilter("ignore")
+    bert = transformers.BertModel.from_pretrained(name)
+
+    class LastHiddenState(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bert = bert
+
+        def forward(self, input_ids, attention_mask):
+            return self.bert(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+
+    names, example = ["input_ids", "attention_mask"], torch.ones(2, 8, dtype=torch.long).tril(5)
+    axes = {each: {0: "batch", 1: "length"} for each in names}
+    plain, fused = str(folder / "plain.onnx"), str(folder / "fused.onnx")
+    torch.onnx.export(
+        LastHiddenState().eval(),
+        (example, example.clone()),
+        plain,
+        input_names=names,
+        dynamic_axes=axes,
+        dynamo=False,
+    )
+    if importlib.util.find_spec("onnxruntime"):
+        import onnx
+        from onnxruntime.quantization import quantize_dynamic
+        from onnxruntime.transformers.optimizer import optimize_model
+
+        optimize_model(
+            plain, "bert", bert.config.num_attention_heads, bert.config.hidden_size
+        ).save_model_to_file(fused)
+        quantize_dynamic(
+            fused, folder / "int8.onnx", extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT}
+        )
+
+
+def suite(title, name, texts, settings):
+    on_cpu = settings.device == "cpu"
+    scale = 1 if on_cpu else 8
+    encode = partial(minibert.BertTokenizer.from_pretrained(name).encode, truncation=True)
+    long_rows = [" ".join(texts.paragraphs[-at - 9 : -at]) for at in range(1, 5 if on_cpu else 65)]
+    workloads = {
+        "one sentence of 16 tokens": encode(texts.paragraphs[-1:], max_length=16),
+        "128 sentences": encode(texts.sentences[-128:]),
+        f"{32 * scale} paragraphs": encode((texts.paragraphs * 2)[-32 * scale :]),
+        f"{len(long_rows)} × 512 tokens": encode(long_rows),
+    }
+
+    def torch_contestant(label, library, precision, batching):
+        return Contestant(
+            label, library, partial(in_torch, library, name, precision, batching, settings.device)
+        )
+
+    half = "bfloat16" if on_cpu else "float16"
+    contestants = [
+        torch_contestant("transformers float32, sorted", "transformers", "float32", "sorted"),
+        torch_contestant("transformers float32, file order", "transformers", "float32", "in order"),
+        torch_contestant(f"transformers {half}, sorted", "transformers", half, "sorted"),
+    ]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        if on_cpu and importlib.util.find_spec("onnx"):
+            exporter = multiprocessing.get_context("spawn").Process(
+                target=export, args=(name, folder)
+            )
+            exporter.start()
+            exporter.join()
+            for label, file in (("float32", "fused.onnx"), ("int8", "int8.onnx")):
+                load = partial(in_onnx_runtime, folder / file, settings.threads)
+                contestants.append(Contestant(f"ONNX Runtime {label}", "onnxruntime", load))
+            for label, hint in (("float32", "f32"), ("bfloat16", "bf16")):
+                load = partial(in_openvino, folder / "plain.onnx", hint, settings.threads)
+                contestants.append(Contestant(f"OpenVINO {label}", "openvino", load))
+        contestants.append(
+            torch_contestant("**minibert** plain, file order", "minibert", None, "in order")
+        )
+        for precision in ("float32", half, "int8" if on_cpu else "bfloat16"):
+            contestants.append(
+                torch_contestant(f"**minibert** {precision}", "minibert", precision, "whole")
+            )
+        race(title, contestants, workloads, settings)
+
+
+bert_base = partial(suite, "bert-base: the model call", BERT)
+minilm = partial(suite, "MiniLM-L6: the model call", CHECKPOINTS["Embedder"])

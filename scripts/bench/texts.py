@@ -1,0 +1,25 @@
+"""Real text. The code was tuned on the start of SST-2 and XQuAD, so timings use their ends."""
+
+from pathlib import Path
+
+from minibert.readers.conll import read_conll
+from minibert.readers.labelled import read_labelled
+from minibert.readers.lines import Source
+from minibert.readers.squad import read_squad
+
+
+class Texts:
+    def __init__(self, data: Path) -> None:
+        self.data = data
+        self.sentences = [row.texts[0] for row in read_labelled(Source(data / "sst2/dev.tsv")).rows]
+        self.questions = read_squad(Source(data / "xquad/xquad.en.json"))
+        self.paragraphs = list(dict.fromkeys(each.context for each in self.questions))
+        self.tweets = [
+            " ".join(row.words) for row in read_conll(Source(data / "wnut17/test.conll"))
+        ]
+        files = sorted(data.glob("udhr/*.txt"))
+        self.languages = [line for file in files for _, line in Source(file).lines()]
+
+    def labelled(self, count: int) -> list[tuple[str, int]]:
+        rows = read_labelled(Source(self.data / "sst2/train.tsv")).rows[-count:]
+        return [(row.texts[0], int(*row.label)) for row in rows]

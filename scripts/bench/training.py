@@ -1,0 +1,102 @@
+"""Optimiser steps of bert-base on SST-2. Every run takes new batches, as training does."""
+
+import itertools
+from functools import partial
+from statistics import fmean
+
+import minibert
+from bench.race import Attempt, Contestant, race
+from minibert.defaults import BERT
+
+BATCH, STEPS = 32, 8
+
+
+def stepper(batches, step):
+    ahead = itertools.cycle(batches)
+    return [Attempt(lambda: [step(next(ahead)) for _ in range(STEPS)], lambda _: None)]
+
+
+def in_batches(rows):
+    return [rows[at : at + BATCH] for at in range(0, len(rows), BATCH)]
+
+
+def ours(precision):
+    import torch
+
+    from minibert.tasks.windows import Windower
+    from minibert.training import loop
+    from minibert.training.distributed import Team
+    from minibert.training.objective import Example, InMemory
+
+    class Unscored(InMemory):
+        def evaluate(self, model):
+            return {}
+
+    tokenizer = minibert.BertTokenizer.from_pretrained(BERT)
+    model = minibert.BertForSequenceClassification.from_pretrained(BERT, num_labels=2).train()
+    recipe, team = minibert.Recipe(precision=precision), Team(torch.device("cpu"))
+    optimizer = loop.make_optimizer(model, recipe)
+
+    def step(batch):
+        loop.backward(model, Unscored([]), batch, recipe, team)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    def example(text, label):
+        return Example(
+            Windower(tokenizer, 512).row(tokenizer.splitter().ids(text)), {"labels": label}
+        )
+
+    return lambda rows: stepper(in_batches([example(*row) for row in rows]), step)
+
+
+def theirs(precision, grouped):
+    import torch
+    import transformers
+
+    tokenizer = transformers.BertTokenizer.from_pretrained(BERT)
+    model = transformers.BertForSequenceClassification.from_pretrained(BERT, num_labels=2).train()
+    optimizer = torch.optim.AdamW(model.parameters(), 2e-5, fused=True)
+
+    def step(batch):
+        with torch.autocast("cpu", torch.bfloat16, enabled=precision == "bfloat16"):
+            loss = model(**batch).loss
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+        optimizer.step()
+        optimizer.zero_grad()
+
+    def collate(rows):
+        texts, labels = map(list, zip(*rows, strict=True))
+        return {
+            **tokenizer(texts, padding=True, return_tensors="pt"),
+            "labels": torch.tensor(labels),
+        }
+
+    def attempts(rows):
+        if not grouped:
+            return stepper(list(map(collate, in_batches(rows))), step)
+        # Sorted over all the rows, then dealt out so that each run gets short and long batches.
+        batches = in_batches(sorted(rows, key=lambda row: len(tokenizer.encode(row[0]))))
+        runs = len(batches) // STEPS
+        return stepper(
+            [collate(batch) for run in range(runs) for batch in batches[run::runs]], step
+        )
+
+    return attempts
+
+
+def suite(texts, settings):
+    for precision in ("float32", "bfloat16"):
+        contestants = [
+            Contestant("transformers, shuffled", "transformers", partial(theirs, precision, False)),
+            Contestant(
+                "transformers, grouped by length", "transformers", partial(theirs, precision, True)
+            ),
+            Contestant("**minibert**, shuffled", "minibert", partial(ours, precision)),
+        ]
+        workloads = {
+            f"{STEPS} steps of {BATCH} rows": texts.labelled(BATCH * STEPS * (settings.rounds + 1))
+        }
+        race(f"Training in {precision}", contestants, workloads, settings, summarise=fmean)

@@ -1,0 +1,61 @@
+"""Time minibert against each installed peer, and print the tables of docs/speed.md.
+
+    python scripts/benchmark.py DATA [--suites model tasks ...]
+
+DATA holds sst2/train.tsv, sst2/dev.tsv, xquad/xquad.en.json, wnut17/test.conll and udhr/*.txt.
+"""
+
+import argparse
+import os
+import platform
+from importlib import metadata
+from pathlib import Path
+
+from bench import models, processes, tasks, tokenizing, training
+from bench.race import Settings
+from bench.texts import Texts
+
+SUITES = {
+    "model": models.bert_base,
+    "minilm": models.minilm,
+    "tasks": tasks.suite,
+    "tokenizer": tokenizing.suite,
+    "commands": processes.suite,
+    "training": training.suite,
+}
+LIBRARIES = {
+    "torch",
+    "transformers",
+    "tokenizers",
+    "sentence-transformers",
+    "onnxruntime",
+    "openvino",
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument("--only", default="", help="a regular expression for the contestants")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=os.cpu_count())
+    parser.add_argument("--device", default="cpu", help="for the model and minilm suites")
+    args = parser.parse_args()
+
+    for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"):
+        os.environ[name] = str(args.threads)
+    os.environ.update(TRANSFORMERS_VERBOSITY="error", HF_HUB_DISABLE_PROGRESS_BARS="1")
+    versions = sorted(
+        f"{d.name} {d.version}" for d in metadata.distributions() if d.name in LIBRARIES
+    )
+    print(f"{platform.machine()}, {args.threads} threads; {', '.join(versions)}")
+    settings = Settings(args.rounds, args.threads, args.device, args.only)
+    for name in args.suites:
+        SUITES[name](Texts(args.data), settings)
+
+
+if __name__ == "__main__":
+    main()
