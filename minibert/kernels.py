@@ -22,6 +22,21 @@ def activation(name: str) -> nn.Module:
     return nn.ReLU() if name == "relu" else nn.SiLU()
 
 
+class Dropout(nn.Dropout):
+    """torch's Dropout. On a CPU it gets four choices from each random number, in place of one."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not self.training:
+            return input
+        dropped = round(self.p * 2**16)  # of the 65,536 values of 16 bits
+        is_plain = not torch.compiler.is_compiling() and not onednn.is_transforming()
+        if not (is_plain and input.is_cpu and 0 < dropped < 2**16):
+            return functional.dropout(input, self.p)
+        bits = input.new_empty(input.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+        kept = bits.view(torch.int16)[: input.numel()].view(input.shape) >= dropped - 2**15
+        return input * kept * (2**16 / (2**16 - dropped))
+
+
 class Linear(nn.Linear):
     """torch's Linear, on the faster of the CPU's two matrix libraries."""
 
@@ -72,7 +87,8 @@ def attention(
 ) -> Tensor:
     """softmax(QKᵀ / √D) V within each sentence. All four tensors are [T, N, D]."""
     if torch.compiler.is_compiling():  # one graph should serve every mix of lengths
-        return _padded_attention(query, key, value, packing, dropout)
+        visible = packing.mask[:, :, None] == packing.mask[:, None, :]
+        return _masked_attention(query, key, value, packing.index, visible, dropout)
     if not len(query):
         return value
     if not dropout and has_varlen_attention(query.device, query.dtype, query.shape[2]):
@@ -82,9 +98,11 @@ def attention(
         context = varlen_attn(query, key, value, starts, starts, longest, longest)
         assert isinstance(context, Tensor)
         return context
-    if query.is_cpu or len(packing.runs) == 1:
-        return _attention_by_runs(query, key, value, packing, dropout)
-    return _padded_attention(query, key, value, packing, dropout)  # a GPU wants few, large calls
+    # Many small calls are slow on a GPU, and anywhere if each leaves a graph for the way back.
+    calls_are_dear = not query.is_cpu or (query.requires_grad and packing.lengths[0] <= 96)
+    if calls_are_dear and len(packing.runs) > 1:
+        return _masked_attention(query, key, value, *packing.shelves, dropout)
+    return _attention_by_runs(query, key, value, packing, dropout)
 
 
 def has_varlen_attention(device: torch.device, dtype: torch.dtype, head_size: int) -> bool:
@@ -103,36 +121,44 @@ def _attention_by_runs(
     query: Tensor, key: Tensor, value: Tensor, packing: Packing, dropout: float
 ) -> Tensor:
     """Sentences of one length form a rectangle with no padding, so they need no mask."""
+    if len(packing.runs) == 1:
+        return _rectangle_attention(packing.runs[0], query, key, value, dropout=dropout)
     sizes = [count * length for count, length in packing.runs]
-    contexts = []
-    for run, *parts in zip(
-        packing.runs, query.split(sizes), key.split(sizes), value.split(sizes), strict=True
-    ):
-        q, k, v = (x.unflatten(0, run).transpose(1, 2) for x in parts)  # [count, N, length, D]
-        if _products_beat_fused(q) and not dropout:
-            scores = q * q.shape[3] ** -0.5 @ k.mT
-            # On short rows torch's float32 softmax is the faster by more than the casts cost.
-            context = (scores.float() if run[1] <= 256 else scores).softmax(dim=3).to(v.dtype) @ v
-        else:
-            context = functional.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
-        contexts.append(context.transpose(1, 2).flatten(0, 1))
-    return torch.cat(contexts) if len(contexts) > 1 else contexts[0]
+    runs = zip(packing.runs, query.split(sizes), key.split(sizes), value.split(sizes), strict=True)
+    return torch.cat([_rectangle_attention(*run, dropout=dropout) for run in runs])
+
+
+def _rectangle_attention(shape: tuple[int, int], *packed: Tensor, dropout: float) -> Tensor:
+    (count, length), (_, heads, size) = shape, packed[0].shape
+    q, k, v = (x.view(count, length, heads, size).transpose(1, 2) for x in packed)
+    if not dropout and count * length >= 48 and _products_beat_fused(q):
+        q, k, v = (x.reshape(-1, length, size) for x in (q, k, v))  # [count * N, length, D]
+        scores = torch.baddbmm(q.new_empty(()), q, k.mT, beta=0, alpha=size**-0.5)
+        # On short rows torch's float32 softmax is the faster by more than the casts cost.
+        weights = (scores.float() if length <= 256 else scores).softmax(dim=2).to(v.dtype)
+        context = torch.bmm(weights, v).view(count, heads, length, size)
+    else:
+        context = functional.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
+    return context.transpose(1, 2).flatten(0, 1)
 
 
 def _products_beat_fused(query: Tensor) -> bool:
     """Two plain products use AMD's bfloat16 instructions, which torch's fused kernel does not."""
-    return (
-        query.dtype == torch.bfloat16
-        and query.shape[0] * query.shape[2] >= 48
-        and onednn.takes(query, torch.float32)
-        and onednn.suits(torch.bfloat16)
-    )
+    is_amd = query.dtype == torch.bfloat16 and onednn.takes(query, torch.float32)
+    return is_amd and onednn.suits(torch.bfloat16)
 
 
-def _padded_attention(
-    query: Tensor, key: Tensor, value: Tensor, packing: Packing, dropout: float
+def _masked_attention(
+    query: Tensor, key: Tensor, value: Tensor, places: Tensor, visible: Tensor, dropout: float
 ) -> Tensor:
-    q, k, v = (packing.unpack(x).transpose(1, 2) for x in (query, key, value))  # [B, N, S, D]
-    visible = packing.mask | ~packing.mask.any(dim=1, keepdim=True)  # an empty row stays finite
-    context = functional.scaled_dot_product_attention(q, k, v, visible[:, None, None], dropout)
-    return packing.pack(context.transpose(1, 2))
+    """One call on a rectangle [R, W]. `visible`, [R, W, W], says which places see each other."""
+    rows, width, _ = visible.shape
+    q, k, v = (
+        x.new_zeros(rows * width, *x.shape[1:])
+        .index_copy_(0, places, x)
+        .unflatten(0, (rows, width))
+        .transpose(1, 2)
+        for x in (query, key, value)
+    )
+    context = functional.scaled_dot_product_attention(q, k, v, visible[:, None], dropout)
+    return context.transpose(1, 2).flatten(0, 1).index_select(0, places)

@@ -56,6 +56,23 @@ class Packing:
         starts = list(accumulate(self.lengths, initial=0))
         return torch.tensor(starts, dtype=torch.int32, device=self.mask.device)
 
+    @cached_property
+    def shelves(self) -> tuple[Tensor, Tensor]:
+        """A tighter rectangle, [R, W], in whose rows short sentences stand side by side.
+
+        Returns each packed row's flat place in it, and [R, W, W]: which places share a sentence.
+        """
+        width = self.lengths[0]
+        sentence_at: list[int] = []
+        for number, length in enumerate(self.lengths):
+            if (room := -len(sentence_at) % width) < length:
+                sentence_at += [-1] * room
+            sentence_at += [number] * length
+        sentence_at += [-1] * (-len(sentence_at) % width)
+        places = [place for place, number in enumerate(sentence_at) if number >= 0]
+        grid = self.index.new_tensor(sentence_at).view(-1, width)
+        return self.index.new_tensor(places), grid[:, :, None] == grid[:, None, :]
+
 
 def first_tokens(padded: Tensor, mask: Tensor) -> Tensor:
     """[B, S, H] -> [B, H]: each row's first real token, which is [CLS] on either padding side."""

@@ -2,6 +2,7 @@ import copy
 
 import pytest
 import torch
+from hypothesis import given, strategies as st
 from support import TINY, gap, gradient_gap, random_batch, tiny_model, tiny_tokenizer
 
 from minibert import BertConfig, BertForMaskedLM, InputError, kernels, onednn
@@ -27,12 +28,13 @@ def test_the_layers_never_see_padding():
     assert rows == [52]
 
 
-@pytest.mark.parametrize("kernel", [kernels._attention_by_runs, kernels._padded_attention])
-def test_each_attention_kernel_equals_the_one_by_hand(kernel):
-    packing = Packing(random_batch([5, 0, 9, 5, 1])["attention_mask"].bool())
-    query, key, value = torch.randn(3, 20, 4, 8).double()
+@pytest.mark.parametrize("requires_grad", [False, True], ids=["by runs", "on shelves"])
+@given(lengths=st.lists(st.integers(0, 12), min_size=1, max_size=9).filter(any))
+def test_each_attention_kernel_equals_the_one_by_hand(requires_grad, lengths):
+    packing = Packing(random_batch(lengths)["attention_mask"].bool())
+    query, key, value = torch.randn(3, sum(lengths), 4, 8, requires_grad=requires_grad).double()
     by_hand, _ = tiny_model().encoder.layer[0].attention.self.attend(query, key, value, packing)
-    assert gap(kernel(query, key, value, packing, 0.0), by_hand) < 1e-12
+    assert gap(kernels.attention(query, key, value, packing, 0.0), by_hand) < 1e-12
 
 
 def test_the_fast_linear_has_torchs_values_and_gradients(monkeypatch):
@@ -81,6 +83,14 @@ def test_dropout_acts_only_in_training():
         )
         assert gap(model(**batch)[0], model(**batch)[0]) == 0
         assert gap(model.train()(**batch)[0], model(**batch)[0]) > 0.01
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5])
+def test_dropout_drops_its_share_at_every_place_and_keeps_the_mean(rate):
+    torch.manual_seed(0)
+    out = kernels.Dropout(rate)(torch.ones(100_000, 4))
+    assert (out == 0).float().mean(dim=0).tolist() == pytest.approx([rate] * 4, abs=0.005)
+    assert out.max().item() == pytest.approx(1 / (1 - rate), rel=1e-4)
 
 
 def test_berts_initialisation():

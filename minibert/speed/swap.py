@@ -46,19 +46,25 @@ class FusedSelfAttention(BertSelfAttention):
         return self.projection(hidden).to(self.dtype).chunk(3, dim=1)
 
 
-@torch.no_grad()
 def optimize(model: Model, precision: str = "float32") -> Model:
     """A faster copy of `model` for inference, with the same call. `model` is left as it was.
 
     The precision is that of the layers' matrix products. The embeddings, the heads and all outputs
     stay in float32, and so do residuals and LayerNorm in every precision but float16.
     """
+    return optimize_sharing(model, precision, shared=[])
+
+
+@torch.no_grad()
+def optimize_sharing(model: Model, precision: str, shared: list[nn.Parameter]) -> Model:
+    """optimize(), saving the memory of weights that the caller promises not to change."""
     if not isinstance(model, BertPreTrainedModel) or model.optimized_for:
         raise InputError("optimize() takes a minibert model that is not yet optimised")
     check_precision(precision, model.device)
     # The layers' matrices are about to be replaced, so the copy borrows them until then.
     linears = [m for m in model.base_model.encoder.modules() if isinstance(m, nn.Linear)]
-    borrowed = {id(m.weight): nn.Parameter(m.weight.float(), False) for m in linears}
+    weights = [*shared, *(linear.weight for linear in linears)]
+    borrowed = {id(weight): nn.Parameter(weight.float(), False) for weight in weights}
     fast = copy.deepcopy(model, borrowed).float().eval().requires_grad_(False)
     bert, config, dtype = fast.base_model, fast.config, getattr(torch, precision)
 

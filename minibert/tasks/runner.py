@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from minibert.pretrained import BertPreTrainedModel
-from minibert.speed import optimize
+from minibert.speed.swap import optimize_sharing
 from minibert.tasks.windows import Window
 
 T = TypeVar("T")
@@ -74,6 +74,7 @@ class Runner:
     def _model_for(self, tokens: int) -> BertPreTrainedModel:
         with self._lock:
             if self._optimize_later and (self._has_run or tokens > WORTH_OPTIMIZING):
-                self.model, self._optimize_later = optimize(self.model), False
+                self.model = optimize_sharing(self.model, "float32", list(self.model.parameters()))
+                self._optimize_later = False
             self._has_run = True
             return self.model

@@ -13,7 +13,7 @@ from minibert.errors import CheckpointError, InputError
 from minibert.files import PathLike
 from minibert.options import LONGEST_TEXT, check_precision, choose_device
 from minibert.pretrained import BertPreTrainedModel
-from minibert.speed import optimize
+from minibert.speed.swap import optimize_sharing
 from minibert.tasks.runner import Runner
 from minibert.tasks.windows import Window, Windower
 from minibert.tokenizer import BertTokenizer
@@ -46,8 +46,11 @@ class Task:
         self.tokenizer, self.config = tokenizer, model.config
         self.truncate, self.max_length = truncate, max_length
         can_wait = _owns_model and precision == "float32"
-        is_ready = can_wait or model.optimized_for
-        self.runner = Runner(model if is_ready else optimize(model, precision), can_wait)
+        if not can_wait and not model.optimized_for:
+            model = optimize_sharing(
+                model, precision, list(model.parameters()) if _owns_model else []
+            )
+        self.runner = Runner(model, optimize_later=can_wait)
 
     @classmethod
     def from_pretrained(

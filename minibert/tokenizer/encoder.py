@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
+from itertools import filterfalse
 from typing import Any, NamedTuple
 
 from minibert.errors import InputError
@@ -10,33 +11,39 @@ from minibert.tokenizer.rows import STRATEGIES, frame, share_room, windows
 from minibert.tokenizer.splitter import Offset, Splitter
 
 Text = str | tuple[str, ...]  # a string, or its words
-Sample = tuple[Text, ...]  # one text, or a pair
+Cuts = tuple[slice, ...] | None  # the part of each text that a row holds; None for all of it
 
 
-def group_texts(text: Any, text_pair: Any, pre_split: bool) -> tuple[list[Sample], bool]:
-    """The samples in a call's arguments, and whether they came as a batch."""
+def group_texts(text: Any, text_pair: Any, pre_split: bool) -> tuple[list[list[Text]], bool]:
+    """A call's first texts and, if it has pairs, its second texts; and whether it is a batch."""
 
     def is_text(value: Any) -> bool:
         if not pre_split:
             return isinstance(value, str)
         return isinstance(value, list | tuple) and all(isinstance(word, str) for word in value)
 
-    def as_sample(value: Any) -> Sample:
-        if is_text(value):
-            return (tuple(value) if pre_split else value,)  # a copy: word_ids() reads it later
-        if isinstance(value, list | tuple) and len(value) == 2 and all(map(is_text, value)):
-            return (*as_sample(value[0]), *as_sample(value[1]))
-        kind = "a list of words" if pre_split else "a string"
-        raise InputError(f"each text must be {kind}, but got {value!r:.60}")
-
-    if is_text(text) or isinstance(text, str | bytes) or not isinstance(text, Iterable):
-        return [as_sample(text if text_pair is None else (text, text_pair))], False
-    texts = list(text)
+    is_batch = (
+        isinstance(text, Iterable) and not isinstance(text, str | bytes) and not is_text(text)
+    )
+    sides = [list(text)] if is_batch else [[text]]
     if text_pair is not None:
-        if isinstance(text_pair, str) or len(text_pair) != len(texts):
-            raise InputError(f"text has {len(texts)} texts, so text_pair needs a list of as many")
-        texts = list(zip(texts, text_pair, strict=True))
-    return [as_sample(value) for value in texts], True
+        sides.append(
+            list(text_pair) if is_batch and not isinstance(text_pair, str) else [text_pair]
+        )
+        if len(sides[0]) != len(sides[1]):
+            raise InputError(
+                f"text has {len(sides[0])} texts, so text_pair needs a list of as many"
+            )
+    elif sides[0] and all(
+        isinstance(each, list | tuple) and len(each) == 2 and not is_text(each) for each in sides[0]
+    ):
+        sides = [list(side) for side in zip(*sides[0], strict=True)]  # a list of pairs
+    for side in sides:
+        for value in filterfalse(is_text, side):
+            kind = "a list of words" if pre_split else "a string"
+            raise InputError(f"each text must be {kind}, but got {value!r:.60}")
+    # Lists of words are copied, because word_ids() reads them later.
+    return [list(map(tuple, side)) for side in sides] if pre_split else sides, is_batch
 
 
 class Truncation(NamedTuple):
@@ -57,9 +64,11 @@ class Truncation(NamedTuple):
             raise InputError(f"truncation must be True or one of {STRATEGIES}, not {strategy!r}")
         return cls(strategy, max_length, side, overlap, keep_overflow)
 
-    def cuts(self, lengths: list[int], special_count: int) -> list[tuple[slice, ...]]:
+    def cuts(self, lengths: list[int], special_count: int) -> Sequence[Cuts]:
         """For each row that a sample gives, the part of each text that it holds."""
         room = self.max_length - special_count
+        if sum(lengths) <= room:
+            return [None]
         if room < 0:
             raise InputError(f"max_length={self.max_length} leaves no room for [CLS] and [SEP]")
         sizes = share_room(lengths, room, self.strategy)
@@ -88,35 +97,31 @@ class Encoder:
         self.cls, self.sep = cls_and_sep[:1], cls_and_sep[1:]
         self.extra = len(self.cls)  # 1 if rows get [CLS] and [SEP], else 0
         self.truncation = truncation
-        # For each row: its sample, and the part of each text that it holds (None for all).
-        self.rows: list[tuple[Sample, tuple[slice, ...] | None]] = []
+        self.sides: list[list[Text]] = []
+        # For each row: the number of its sample, and the part of each text that it holds.
+        self.owners: Sequence[int] = []
+        self.cuts: Sequence[Cuts] = []
 
-    def encode(self, samples: list[Sample], wanted: list[str]) -> dict[str, list[Any]]:
-        with_offsets = "offset_mapping" in wanted
-        id_rows: list[list[list[int]]] = []  # row, text, token
-        offset_rows: list[list[list[Offset]]] = []
-        owners = []
-        for number, sample in enumerate(samples):
-            if with_offsets:
-                ids, offsets = map(list, zip(*map(self._ids_and_offsets, sample), strict=True))
-            else:
-                ids, offsets = list(map(self._ids, sample)), []
-            for cuts in self._cuts(ids):
-                self.rows.append((sample, cuts))
-                owners.append(number)
-                id_rows.append(_cut(ids, cuts))
-                if with_offsets:
-                    offset_rows.append(_cut(offsets, cuts))
-
-        input_ids = [frame(texts, self.cls, self.sep) for texts in id_rows]
+    def encode(self, sides: list[list[Text]], wanted: list[str]) -> dict[str, list[Any]]:
+        """Each step takes a whole column, which keeps Python's cost for a row small."""
+        self.sides = sides
+        offsets: list[list[list[Offset]]] = []  # side, sample, token
+        if "offset_mapping" in wanted:
+            located = [list(map(self._ids_and_offsets, side)) for side in sides]
+            ids = [[each[0] for each in side] for side in located]
+            offsets = [[each[1] for each in side] for side in located]
+        else:
+            ids = [list(map(self._ids, side)) for side in sides]
+        self._plan_rows(ids)
+        input_ids = [frame(texts, self.cls, self.sep) for texts in self._rows(ids)]
         makers: dict[str, Callable[[], list[Any]]] = {
-            "token_type_ids": lambda: list(map(self._segments, id_rows)),
+            "token_type_ids": lambda: list(map(self._segments, self._rows(ids))),
             "attention_mask": lambda: [[1] * len(row) for row in input_ids],
             "special_tokens_mask": lambda: [
-                self._frame([[0] * len(text) for text in texts], 1) for texts in id_rows
+                self._frame([[0] * len(text) for text in texts], 1) for texts in self._rows(ids)
             ],
-            "offset_mapping": lambda: [self._frame(texts, (0, 0)) for texts in offset_rows],
-            "overflow_to_sample_mapping": lambda: owners,
+            "offset_mapping": lambda: [self._frame(texts, (0, 0)) for texts in self._rows(offsets)],
+            "overflow_to_sample_mapping": lambda: list(self.owners),
         }
         return {"input_ids": input_ids} | {name: makers[name]() for name in wanted}
 
@@ -124,12 +129,12 @@ class Encoder:
         """A function that gives the facts about one of the rows, as it was padded."""
 
         @lru_cache(maxsize=1)  # the windows of a sample share this work
-        def analyse(sample: Sample) -> tuple[list[list[int]], list[list[int]]]:
+        def analyse(owner: int) -> tuple[list[list[int]], list[list[int]]]:
+            sample = [side[owner] for side in self.sides]
             return list(map(self._ids, sample)), list(map(self._word_ids, sample))
 
         def describe(row: int) -> TokenFacts:
-            sample, cuts = self.rows[row]
-            ids, words = (_cut(texts, cuts) for texts in analyse(sample))
+            ids, words = (_cut(texts, self.cuts[row]) for texts in analyse(self.owners[row]))
             tokens = [self.splitter.vocabulary.tokens[i] for i in frame(ids, self.cls, self.sep)]
             sequences = [[number] * len(text) for number, text in enumerate(ids)]
             return TokenFacts(
@@ -140,18 +145,26 @@ class Encoder:
 
         return describe
 
-    def _cuts(self, ids: list[list[int]]) -> Sequence[tuple[slice, ...] | None]:
+    def _plan_rows(self, ids: list[list[list[int]]]) -> None:
+        self.owners, self.cuts = range(len(ids[0])), [None] * len(ids[0])
         if self.truncation is not None:
-            lengths = list(map(len, ids))
             special_count = self.extra * (1 + len(ids))
-            if sum(lengths) + special_count > self.truncation.max_length:
-                return self.truncation.cuts(lengths, special_count)
-        return (None,)
+            lengths = zip(*(map(len, side) for side in ids), strict=True)
+            plans = [self.truncation.cuts(list(each), special_count) for each in lengths]
+            self.owners = [owner for owner, plan in enumerate(plans) for _ in plan]
+            self.cuts = [cuts for plan in plans for cuts in plan]
 
-    def _frame(self, texts: list[list[Any]], at_special: Any) -> list[Any]:
+    def _rows(self, sides: list[list[list[Any]]]) -> Iterable[Sequence[list[Any]]]:
+        """For each row, the values of each of its texts."""
+        if not any(self.cuts):
+            return zip(*sides, strict=True)
+        samples = ([side[owner] for side in sides] for owner in self.owners)
+        return map(_cut, samples, self.cuts)
+
+    def _frame(self, texts: Sequence[list[Any]], at_special: Any) -> list[Any]:
         return frame(texts, [at_special] * self.extra, [at_special] * self.extra)
 
-    def _segments(self, texts: list[list[int]]) -> list[int]:
+    def _segments(self, texts: Sequence[list[int]]) -> list[int]:
         first = [0] * (len(texts[0]) + 2 * self.extra)
         return first if len(texts) == 1 else first + [1] * (len(texts[1]) + self.extra)
 
@@ -173,7 +186,7 @@ class Encoder:
         return [number for number, word in enumerate(text) for _ in self._ids(word)]
 
 
-def _cut(texts: list[list[Any]], cuts: tuple[slice, ...] | None) -> list[list[Any]]:
+def _cut(texts: list[list[Any]], cuts: Cuts) -> list[list[Any]]:
     if cuts is None:
         return texts
     return [text[cut] for text, cut in zip(texts, cuts, strict=True)]

@@ -83,6 +83,8 @@ class Normalizer:
 
     def words(self, text: str) -> list[str]:
         """The normalised text, split at spaces and around punctuation."""
+        if text.isascii() and text.isalnum():  # the commonest case: only one rule can apply
+            return [text.lower() if self.lowercase else text]
         spaced = text.translate(self._spaced)
         if self._kept_marks and not self._kept_marks.isdisjoint(spaced):
             spaced = self._sort_marks(text).translate(self._spaced)

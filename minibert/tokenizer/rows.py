@@ -17,11 +17,9 @@ STRATEGIES = ("longest_first", "only_first", "only_second")
 
 def frame(texts: Sequence[list[T]], opening: list[T], closing: list[T]) -> list[T]:
     """Lay out one value per token, with `opening` at [CLS] and `closing` at each [SEP]."""
-    row = list(opening)
-    for text in texts:
-        row += text
-        row += closing
-    return row
+    if len(texts) == 1:
+        return [*opening, *texts[0], *closing]
+    return [*opening, *texts[0], *closing, *texts[1], *closing]
 
 
 def slide(length: int, size: int, overlap: int) -> list[slice]:

@@ -23,9 +23,9 @@ class ChunkCache(dict[str, Sequence[int]]):
     A few thousand chunks make up most of any text, so most of tokenizing is this look-up.
     """
 
-    def __init__(self, normalizer: Normalizer, piece_ids: dict[str, int], unknown: str) -> None:
+    def __init__(self, normalizer: Normalizer, vocabulary: Vocabulary, unknown: str) -> None:
         self.words = normalizer.words
-        self.piece_ids = piece_ids
+        self.piece_ids, self.reach = vocabulary.piece_ids, vocabulary.reach
         self.unknown = unknown
 
     def __missing__(self, chunk: str) -> Sequence[int]:
@@ -34,14 +34,15 @@ class ChunkCache(dict[str, Sequence[int]]):
         for word in self.words(chunk):
             if word in piece_ids:
                 ids.append(piece_ids[word])
-            elif word != chunk:
-                ids += self[word]  # "(feeel" and "feeel," share the work
+            elif word in self:  # a word is a chunk too
+                ids += self[word]
             else:
-                ids += map(piece_ids.__getitem__, wordpiece(word, piece_ids, self.unknown))
+                for piece in wordpiece(word, piece_ids, self.unknown, self.reach):
+                    ids.append(piece_ids[piece])
         if len(chunk) <= LONGEST_CACHED:
             if len(self) >= CACHE_ENTRIES:
                 self.clear()
-            self[chunk] = ids
+            self[chunk] = tuple(ids)  # which the garbage collector soon stops visiting
         return ids
 
 
@@ -70,7 +71,7 @@ class Splitter:
         self.vocabulary = vocabulary
         self.normalizer = normalizer
         self.unknown_id = vocabulary.piece_ids[unknown]
-        self.cache = ChunkCache(normalizer, vocabulary.piece_ids, unknown)
+        self.cache = ChunkCache(normalizer, vocabulary, unknown)
         raw, normalized = {}, {}
         for token_id, token in vocabulary.added.items():
             if token.special and not find_special:
@@ -83,7 +84,7 @@ class Splitter:
         self.normalized_tokens = AddedTokenFinder(normalized)
 
     def ids(self, text: str) -> list[int]:
-        if not self.normalized_tokens.ids and not self.raw_tokens.pattern.search(text):
+        if self._is_plain(text):
             return self._piece_ids(text)
         ids: list[int] = []
         for stretch, _, added_id in self.stretches(text):
@@ -91,13 +92,17 @@ class Splitter:
         return ids
 
     def ids_and_offsets(self, text: str) -> tuple[list[int], list[Offset]]:
-        ids: list[int] = []
+        if self._is_plain(text):
+            ids = self._piece_ids(text)
+            return ids, self._piece_offsets(text, ids)
+        ids = []
         offsets: list[Offset] = []
         for stretch, places, added_id in self.stretches(text):
             if added_id is None:
                 piece_ids = self._piece_ids(stretch)
                 ids += piece_ids
-                offsets += self._piece_offsets(stretch, piece_ids, places)
+                within = self._piece_offsets(stretch, piece_ids)
+                offsets += [(places[start], places[end - 1] + 1) for start, end in within]
             else:
                 ids.append(added_id)
                 offsets.append((places[0], places[-1] + 1))
@@ -121,6 +126,10 @@ class Splitter:
             else:
                 yield stretch, places, added_id
 
+    def _is_plain(self, text: str) -> bool:
+        """Whether the text is sure to hold no added token."""
+        return not self.normalized_tokens.ids and not self.raw_tokens.pattern.search(text)
+
     def _piece_ids(self, text: str) -> list[int]:
         cache = self.cache
         ids: list[int] = []
@@ -128,7 +137,7 @@ class Splitter:
             ids += cache[chunk]
         return ids
 
-    def _piece_offsets(self, text: str, ids: list[int], places: Sequence[int]) -> list[Offset]:
+    def _piece_offsets(self, text: str, ids: list[int]) -> list[Offset]:
         """Laid end to end, the pieces spell the text's words. So count characters along them."""
         widths = list(map(self.vocabulary.widths.__getitem__, ids))
         if self.unknown_id in ids:  # [UNK] is as wide as the word it stands for
@@ -137,8 +146,6 @@ class Splitter:
                 if ids[index] == self.unknown_id:
                     widths[index] = len(words[word_id])
         origins = self.normalizer.origins(text)
-        if places != range(len(text)):
-            origins = [places[index] for index in origins]
         return [
             (origins[end - width], origins[end - 1] + 1)
             for width, end in zip(widths, accumulate(widths), strict=True)

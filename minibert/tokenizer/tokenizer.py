@@ -115,7 +115,7 @@ class BertTokenizer:
         return_tensors: str | None = None,
     ) -> BatchEncoding:
         """Encode a text, a pair, or a batch of either. `stride` is the overlap of windows."""
-        samples, is_batch = group_texts(text, text_pair, is_split_into_words)
+        sides, is_batch = group_texts(text, text_pair, is_split_into_words)
         if truncation is None:  # as in transformers, max_length alone asks for truncation
             truncation = max_length is not None and not padding
         if max_length is None:
@@ -134,12 +134,12 @@ class BertTokenizer:
             "offset_mapping": return_offsets_mapping,
             "overflow_to_sample_mapping": return_overflowing_tokens,
         }
-        columns = encoder.encode(samples, [name for name in wanted if wanted[name]])
+        columns = encoder.encode(sides, [name for name in wanted if wanted[name]])
         side = padding_side or self.padding_side
         width = self._pad(columns, padding, max_length, pad_to_multiple_of, side)
         describe = encoder.describer(width, self.pad_token, side)
         columns = _finish(columns, is_batch or return_overflowing_tokens, return_tensors)
-        return BatchEncoding(columns, describe, len(encoder.rows))
+        return BatchEncoding(columns, describe, len(encoder.owners))
 
     def encode(self, text: Any, text_pair: Any = None, **options: Any) -> Any:
         """The `input_ids` of the same call."""

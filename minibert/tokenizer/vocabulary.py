@@ -1,6 +1,5 @@
 """The table between tokens and ids."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 from minibert.tokenizer.wordpiece import CONTINUATION
@@ -19,6 +18,12 @@ class Vocabulary:
         self.pieces = pieces  # the lines of vocab.txt: a piece's id is its line number
         self.piece_ids = {piece: index for index, piece in enumerate(pieces)}
         self.added: dict[int, AddedToken] = {}
+        bare = [piece.removeprefix(CONTINUATION) for piece in pieces]
+        self.widths = list(map(len, bare))  # by id: how many characters of a word it covers
+        self.starts_word = list(map(str.__eq__, pieces, bare))  # by id: it has no ##
+        # Outside ASCII most pieces are a character or two, which WordPiece gains by knowing.
+        by_length = sorted((text for text in bare if not text[:1].isascii()), key=len)
+        self.reach = {text[0]: len(text) for text in by_length}
         # The pieces and the added tokens together.
         self.tokens = list(pieces)
         self.ids = dict(self.piece_ids)
@@ -28,18 +33,7 @@ class Vocabulary:
         if token.content not in self.ids:
             self.ids[token.content] = len(self.tokens)
             self.tokens.append(shown_as)
-            vars(self).pop("starts_word", None)
+            self.starts_word.append(True)
         token_id = self.ids[token.content]
         self.added.setdefault(token_id, token)
         return token_id
-
-    @cached_property
-    def starts_word(self) -> list[bool]:
-        """By id: False for the pieces that continue a word."""
-        starts = [not piece.startswith(CONTINUATION) for piece in self.pieces]
-        return starts + [True] * (len(self.tokens) - len(self.pieces))
-
-    @cached_property
-    def widths(self) -> list[int]:
-        """By id: how many characters of a word a piece covers."""
-        return [len(piece.removeprefix(CONTINUATION)) for piece in self.pieces]
