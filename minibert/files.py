@@ -1,5 +1,6 @@
 """Writing files so that a kill or a full disk never damages earlier output."""
 
+import errno
 import json
 import os
 import tempfile
@@ -22,7 +23,12 @@ def staged_folder(folder: PathLike) -> Iterator[Path]:
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-        yield Path(scratch)
+        try:
+            yield Path(scratch)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+            raise OSError(error.errno, "the disk is full; free some space", str(folder)) from error
         written = sorted(path for path in Path(scratch).rglob("*") if path.is_file())
         moves = [(path, folder / path.relative_to(scratch)) for path in written]
         for source, target in moves:

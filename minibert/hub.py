@@ -46,7 +46,7 @@ def take_hub_options(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def locate(name: PathLike, needs: list[str], **hub: Any) -> Path:
     """Return the folder of a checkpoint, fetching it if the cache has none of the `needs`."""
-    path = Path(name).expanduser()
+    path = Path(name)
     if path.is_dir():
         return path
     if path.exists() or not isinstance(name, str) or name.startswith((".", "/", "~", "weights/")):
@@ -74,8 +74,11 @@ def remove_stale_files(folder: Path, written: list[str]) -> None:
 
 
 def refuse_to_overwrite(folder: Path) -> None:
-    if any((folder / file).exists() for file in WEIGHTS_FILES):
-        raise InputError(f"{folder} already holds a model; choose another folder, or --overwrite")
+    for file in WEIGHTS_FILES + SETTINGS_FILES:
+        if (folder / file).exists():
+            raise InputError(
+                f"{folder} already holds a model's {file}; choose another folder, or --overwrite"
+            )
 
 
 def weight_files(folder: Path) -> list[Path]:

@@ -7,8 +7,9 @@ The letters in shape comments:
     T  real tokens in the batch        D  size of a head, H / N  64
                                        I  intermediate size      3072
 
-The layers never see padding. They work on one [T, H] matrix, a row for each real token, and a
-`Packing` remembers where each row belongs. Attribute names are those of the checkpoints.
+A "sentence" is one whole input: a text, or a pair of texts. The layers work on one [T, H] matrix
+with a row for each real token and none for padding. A `Packing` remembers which sentence each row
+belongs to, which only attention needs to know. Attribute names are those of the checkpoints.
 """
 
 import math
@@ -64,7 +65,7 @@ class BertSelfAttention(nn.Module):
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
         self.head_size = config.head_size
-        self.by_hand = config.attn_implementation == "eager"
+        self.by_hand = config.attn_implementation == "eager"  # never use the fused kernel
         self.query = Linear(config.hidden_size, config.hidden_size)
         self.key = Linear(config.hidden_size, config.hidden_size)
         self.value = Linear(config.hidden_size, config.hidden_size)
@@ -123,7 +124,7 @@ class BertAttention(nn.Module):
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
-        self.self = BertSelfAttention(config)
+        self.self = BertSelfAttention(config)  # "self" as in self-attention
         self.output = BertSelfOutput(config)
 
     def forward(

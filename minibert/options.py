@@ -45,3 +45,8 @@ def check_has_mask(text: str, mask_token: str = "[MASK]") -> None:
             f"there is no {mask_token} in {text[:60]!r}; write {mask_token}, in capitals, "
             "where the missing word goes"
         )
+
+
+def check_question(question: str) -> None:
+    if not question.strip():
+        raise InputError("the question is empty; write one")

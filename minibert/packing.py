@@ -58,14 +58,16 @@ class Packing:
 
     @cached_property
     def shelves(self) -> tuple[Tensor, Tensor]:
-        """A tighter rectangle, [R, W], in whose rows short sentences stand side by side.
+        """A rectangle of R rows as wide, W, as the longest sentence, with short ones side by side.
+        It lets one masked attention call serve sentences of every length.
 
         Returns each packed row's flat place in it, and [R, W, W]: which places share a sentence.
         """
         width = self.lengths[0]
-        sentence_at: list[int] = []
+        sentence_at: list[int] = []  # for each place; -1 is filler
         for number, length in enumerate(self.lengths):
-            if (room := -len(sentence_at) % width) < length:
+            room = -len(sentence_at) % width  # places left in this row
+            if room < length:
                 sentence_at += [-1] * room
             sentence_at += [number] * length
         sentence_at += [-1] * (-len(sentence_at) % width)

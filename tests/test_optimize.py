@@ -145,7 +145,7 @@ def test_graph_buffers_with_a_stand_in_for_the_gpu(monkeypatch):
             )
         return context
 
-    def record(compute, device):
+    def record(compute, device, shared):
         output = compute()
         return lambda: output.copy_(compute())
 

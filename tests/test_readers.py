@@ -48,6 +48,21 @@ def test_one_table_saved_in_many_ways(read, content):
     ]
 
 
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ("text\nfine\nFirst, it broke\nlast", ["fine", "First, it broke", "last"]),
+        ("Review\nid,text\n1,fine\n", ["fine"]),
+    ],
+)
+def test_a_header_is_told_from_a_title_and_from_a_row(tmp_path, content, texts):
+    (tmp_path / "a.csv").write_text(content)
+    assert [
+        text
+        for _, (text,) in tables.read_table(Source(tmp_path / "a.csv"), [tables.text_column(None)])
+    ] == texts
+
+
 def test_quote_marks_in_a_glue_file_stay_text(read):
     texts = ['"an open quote', "plain", '"whole"', 'closes here"', "a\u2028b\x0cc"]
     for layout in ("{text}\t{label}\n", "{label}\t{text}\n"):
@@ -80,6 +95,7 @@ def test_whatever_a_spreadsheet_writes(tmp_path_factory, separator, order, texts
         (["3.5", "2", "-1e-1"], "regression", [3.5, 2, -0.1]),
         (["3,5", "2", "1,250"], "regression", [3.5, 2, 1.25]),
         (["a|b", "A", "a", ""], "multi-label", [{"a", "b"}, {"a"}, {"a"}, set()]),
+        (["[0, 1, 0]", "[1, 0, 1]"], "multi-label", [{"1"}, {"0", "2"}]),
         (["Food, drink", "Cars"], "classification", [{"Food, drink"}, {"Cars"}]),
     ],
 )
@@ -100,6 +116,7 @@ def test_named_columns_and_a_column_for_each_label(read):
     [
         "Anna\tB-PER\nsat\tO\n\n#\tO\n",
         "-DOCSTART- -X- O\r\n\r\nAnna NNP  B-PER\r\nsat VBD O\r\n \r\n\r\n# SYM O",
+        "# text = Anna sat B\n1\tAnna\tB-PER\n2\tsat\tO\n\n1\t#\tO",
         "token\ttag\n# id = 1\nAnna\tb-PER\nsat\to\n\t\n#\tO\n\n",
     ],
 )
@@ -144,6 +161,11 @@ def test_squad(read):
         ("a.csv", "text,label\n".encode("utf-16-le"), "--encoding"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": ', "line 2.*not a JSON object"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}', "line 2.*--label-column"),
+        ("a.csv", "text,label,notes\na,x,\nGood, really,y,\n", "line 3: it has 4 cells"),
+        ("a.csv", "text;label\na;0,1\nb;2,3\nc;1\nd;2\n", "--task"),
+        ("a.csv", "text,label\na,x\nb,NA\n", "line 3.*one label"),
+        ("a.jsonl", '{"text": NaN, "label": 1}', "line 1.*no text"),
+        ("a.conll", "Anna PER\nsat O\n", "line 1"),
         ("a.conll", "Anna B-PER\nsat\n", "line 2"),
         ("a.json", squad(("anna", 3)), "q1.*answer_start"),
     ],

@@ -362,6 +362,7 @@ def test_metrics_on_cases_worked_by_hand():
         (lambda: tiny(FillMask)(LONG + "[MASK]", truncate=True), "cut off"),
         (lambda: tiny(FillMask)("[MASK]", candidates=["猫"]), "cannot spell"),
         (lambda: tiny(FillMask)("[MASK]", top_k=0), "top_k"),
+        (lambda: tiny(Classifier)({"text": "a"}), "not a dict"),
         (lambda: tiny(Classifier)(["a", None]), "must be a string"),
         (lambda: tiny(Classifier)(["a", "b"], ["c"]), "equally long"),
         (lambda: tiny(Embedder)("a" * 20_000_001), "20,000,000"),

@@ -46,7 +46,7 @@ def write(path, make_row, header="", count=160):
 
 def new_checkpoint(folder, **settings):
     torch.manual_seed(0)
-    minibert.BertModel(BertConfig(**TINY | settings)).save_pretrained(folder)
+    minibert.BertModel(BertConfig(**TINY | settings, initializer_range=0.1)).save_pretrained(folder)
     tiny_tokenizer().save_pretrained(folder)
     return folder
 
@@ -353,6 +353,8 @@ class TestStoppingAndResuming:
     )
     def test_a_kill_in_the_middle_of_any_write(self, base, book, tmp_path, victim):
         options = {"model": str(base), "epochs": 2, "save_every": 3, "device": "cpu"}
+        if victim == "vocab.txt":  # with no state saved at all
+            del options["save_every"]
         script = f"""if True:
             import os, pathlib, minibert
             rename = pathlib.Path.replace

@@ -1,6 +1,7 @@
 """explain(): one input's whole way through BERT, with the real numbers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 import torch
@@ -19,7 +20,7 @@ STEPS = {
     "query": "Q = x Wq, split into heads",
     "key": "K = x Wk",
     "value": "V = x Wv",
-    "scores": "Q Kᵀ / √D",
+    "scores": "Q Kᵀ / √D, in head 0",
     "weights": "softmax of each row",
     "heads": "weights · V",
     "attention_update": "a = the heads, joined, · Wo",
@@ -29,6 +30,8 @@ STEPS = {
     "output": "LayerNorm(m + f)",
 }
 NUMBERS_SHOWN = 4
+
+Rows = Iterable[Sequence[object]]
 
 
 class Explanation(str):
@@ -59,34 +62,23 @@ def explain(
     shown = printable(tokens[focus])
     texts = [text] if pair is None else [text, pair]
     ids, segments = batch.input_ids[0].tolist(), batch.token_type_ids[0].tolist()
+    inputs = [("position", "token", "id", "segment"), *zip(count(), tokens, ids, segments)]
+    weights = run[f"layers.{layer}.weights"][0, :, focus]  # [N, S]
 
-    sections = {
-        "Normalise, and split into words": "\n".join(_normalising(tokenizer, texts)),
-        "WordPiece: take the longest piece that the vocabulary has, then go on": _matches(
-            tokenizer, texts
-        ),
-        "The model's input": table(
-            [
-                ("position", "token", "id", "segment"),
-                *zip(range(len(ids)), tokens, ids, segments, strict=True),
-            ],
-            "  ",
-        ),
+    sections: dict[str, Rows] = {
+        "Normalise, and split into words": _normalising(tokenizer, texts),
+        "WordPiece: take the longest known piece, then go on": _matches(tokenizer, texts),
+        "The model's input": inputs,
         f"Three embeddings, summed: the first numbers for {shown}": _embeddings(run, focus),
-        f"Layer {layer}: shapes, and the first numbers for {shown} in head 0": _layer(
-            run, layer, focus
-        ),
-        f"Where {shown} looks most in layer {layer}": _looks(
-            run[f"layers.{layer}.weights"][0, :, focus], tokens
-        ),
+        f"Layer {layer}: shapes, and the first numbers for {shown}": _layer(run, layer, focus),
+        f"Where {shown} looks most in layer {layer}": _looks(weights, tokens),
     }
-    if model.get_output_embeddings() is not None:
-        for at in masks:
-            sections[f"The best guesses for the mask at position {at}, after each layer"] = (
-                _guesses(model, tokenizer, run, at)
-            )
+    for at in masks if model.get_output_embeddings() is not None else []:
+        title = f"The best guesses for the mask at position {at}, after each layer"
+        sections[title] = _guesses(model, tokenizer, run, at)
+    numbered = enumerate(sections.items(), start=1)
     return Explanation(
-        "\n\n".join(f"{n}. {title}\n{body}" for n, (title, body) in enumerate(sections.items(), 1))
+        "\n\n".join(f"{n}. {head}\n{table(rows, '  ')}" for n, (head, rows) in numbered)
     )
 
 
@@ -97,13 +89,13 @@ def _words(tokenizer: BertTokenizer, text: str) -> Iterator[tuple[str, bool]]:
         yield from ((word, added_id is not None) for word in words)
 
 
-def _normalising(tokenizer: BertTokenizer, texts: list[str]) -> Iterator[str]:
+def _normalising(tokenizer: BertTokenizer, texts: list[str]) -> Rows:
     for text in texts:
-        yield f"  text   {printable(text)}"
-        yield f"  words  {printable(' | '.join(word for word, _ in _words(tokenizer, text)))}"
+        yield "text", text
+        yield "words", " | ".join(word for word, _ in _words(tokenizer, text))
 
 
-def _matches(tokenizer: BertTokenizer, texts: list[str]) -> str:
+def _matches(tokenizer: BertTokenizer, texts: list[str]) -> Rows:
     tried: list[str] = []
 
     class WatchedVocabulary:
@@ -112,65 +104,44 @@ def _matches(tokenizer: BertTokenizer, texts: list[str]) -> str:
             tried.append(f"{piece} {'✓' if is_known else '✗'}")
             return is_known
 
-    rows = []
     for word, is_added in dict.fromkeys(each for text in texts for each in _words(tokenizer, text)):
         tried.clear()
         pieces = [word] if is_added else wordpiece(word, WatchedVocabulary(), tokenizer.unk_token)
         why = "  ".join(tried) or ("kept whole" if is_added else "too long to try")
-        rows.append((word, "→ " + " ".join(pieces), why))
-    return table(rows, "  ")
+        yield word, "→ " + " ".join(pieces), why
 
 
 def _numbers(vector: Tensor) -> str:
     return " ".join(f"{number:7.3f}" for number in vector[:NUMBERS_SHOWN].tolist()) + " …"
 
 
-def _embeddings(run: Trace, focus: int) -> str:
-    word, position, segment, output = (
-        run[f"embeddings.{name}"][0, focus] for name in ("word", "position", "segment", "output")
-    )
-    rows = {
-        "  word": word,
-        "+ position": position,
-        "+ segment": segment,
-        "= sum": word + position + segment,
-        "  LayerNorm": output,
-    }
-    return table(((name, _numbers(vector)) for name, vector in rows.items()), "  ")
+def _embeddings(run: Trace, focus: int) -> Rows:
+    total = torch.zeros(())
+    for sign, name in ((" ", "word"), ("+", "segment"), ("+", "position")):
+        vector = run[f"embeddings.{name}"][0, focus]
+        total = total + vector
+        yield f"{sign} {name}", _numbers(vector)
+    yield "= sum", _numbers(total)
+    yield "  LayerNorm", _numbers(run["embeddings.output"][0, focus])
 
 
-def _layer(run: Trace, layer: int, focus: int) -> str:
-    rows = []
+def _layer(run: Trace, layer: int, focus: int) -> Rows:
     for name, site in LAYER_SITES.items():
         value = run[f"layers.{layer}.{name}"][0]
         shown = value[0, focus] if site.layout == "map" else value[focus].flatten()
-        rows.append((name, STEPS[name], list(value.shape), _numbers(shown)))
-    return table(rows, "  ")
+        yield name, STEPS[name], list(value.shape), _numbers(shown)
 
 
-def _looks(weights: Tensor, tokens: list[str]) -> str:
-    shares, places = weights.topk(min(3, len(tokens)), dim=1)
-    return table(
-        (
-            [
-                f"head {head}",
-                *(
-                    f"{share:4.0%} {tokens[at]}"
-                    for share, at in zip(shares[head].tolist(), row, strict=True)
-                ),
-            ]
-            for head, row in enumerate(places.tolist())
-        ),
-        "  ",
-    )
+def _looks(weights: Tensor, tokens: list[str]) -> Rows:
+    for head, row in enumerate(weights.tolist()):
+        best = sorted(zip(row, tokens, strict=True), reverse=True)[:3]
+        yield f"head {head}", *(f"{share:4.0%} {token}" for share, token in best)
 
 
-def _guesses(model: Any, tokenizer: BertTokenizer, run: Trace, at: int) -> str:
+def _guesses(model: Any, tokenizer: BertTokenizer, run: Trace, at: int) -> Rows:
     """The head was trained on the last layer only, so early guesses are a rough reading."""
-    rows = []
     for layer in range(model.config.num_hidden_layers):
         logits = model.cls.predictions(run[f"layers.{layer}.output"][0, at])
         scores, ids = logits.softmax(dim=0)[: len(tokenizer)].topk(3)
         guesses = zip(tokenizer.convert_ids_to_tokens(ids), scores.tolist(), strict=True)
-        rows.append([f"layer {layer}", *(f"{score:.4f} {token}" for token, score in guesses)])
-    return table(rows, "  ")
+        yield f"layer {layer}", *(f"{score:.4f} {token}" for token, score in guesses)

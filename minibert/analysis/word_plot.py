@@ -1,7 +1,7 @@
 """plot_words(): word vectors, projected onto the two directions in which they differ most."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_WORDS = 300  # more cannot be labelled legibly
+MARKERS = "os^Dv"  # the next one is taken each time the ten colours run out
 
 
 def principal_components(vectors: Tensor) -> tuple[Tensor, list[float]]:
@@ -35,7 +36,7 @@ def plot_words(
     model: BertPreTrainedModel, tokenizer: BertTokenizer, texts: Texts, layer: int = -1
 ) -> "Figure":
     """A figure with a point for each word, labelled and coloured by the number of its text."""
-    from minibert.figures import new_figure
+    from minibert.figures import new_figure, place_labels
 
     (column,), _ = as_columns(texts)
     splitter = tokenizer.splitter()
@@ -51,73 +52,18 @@ def plot_words(
     axes = figure.subplots()
     labels = []
     groups = points.split([len(each.words) for each in sentences])
-    for number, (text, sentence, group) in enumerate(
-        zip(column, sentences, groups, strict=True), 1
-    ):
-        colour, marker = f"C{number - 1}", "os^Dv"[(number - 1) // 10 % 5]
-        axes.scatter(
-            *group.T.tolist(),
-            color=colour,
-            marker=marker,
-            label=f"{number}: {printable(text, 40)}",
-            zorder=3,
-        )
-        labels += [
-            (f"{printable(word, 24)} {number}", point, colour)
-            for word, point in zip(sentence.words, group.tolist(), strict=True)
-        ]
+    for index, sentence in enumerate(sentences):
+        colour, marker, number = f"C{index}", MARKERS[index // 10 % len(MARKERS)], index + 1
+        legend = f"{number}: {printable(column[index], 40)}"
+        axes.scatter(*groups[index].T.tolist(), color=colour, marker=marker, label=legend, zorder=3)
+        for word, point in zip(sentence.words, groups[index].tolist(), strict=True):
+            labels.append((f"{printable(word, 24)} {number}", point, colour))
     axes.set_xlabel(f"first component: {explained[0]:.0%} of the variance")
     axes.set_ylabel(f"second component: {explained[1]:.0%} of the variance")
-    layer %= model.config.num_hidden_layers + 1
-    axes.set_title(
-        f"Word vectors after {layer} layer{'s' * (layer != 1)}"
-        if layer
-        else "Word vectors from the embeddings"
-    )
+    depth = model.config.num_hidden_layers
+    axes.set_title(f"Word vectors after {layer % (depth + 1)} of {depth} layers")
     axes.margins(0.12)
     for entry in figure.legend(loc="outside lower center", ncols=2, frameon=False).get_texts():
         entry.set(parse_math=False, fontfamily=figure.fonts)
-    _place_labels(figure, axes, labels)
+    place_labels(figure, axes, labels)
     return figure
-
-
-def _place_labels(figure: Any, axes: Any, labels: list[tuple[str, list[float], str]]) -> None:
-    """Each label takes the nearest spot that is free of points and of the labels before it."""
-    from matplotlib.transforms import Bbox
-
-    figure.draw_without_rendering()
-    figure.set_layout_engine("none")  # from here on, pixels stay where they are
-    frame = axes.get_window_extent()
-    pixels = axes.transData.transform([point for _, point, _ in labels]).tolist()
-    taken = [Bbox.from_bounds(x, y, 0, 0).padded(6) for x, y in pixels]
-    for (words, point, colour), (x, y) in zip(labels, pixels, strict=True):
-        label = axes.text(
-            *point, words, color=colour, fontsize=9, ha="center", va="center", zorder=4
-        )
-        label.set(parse_math=False, fontfamily=figure.fonts)
-        centred = label.get_window_extent().padded(1.5)
-        spots = (
-            (
-                reach,
-                (centred.width / 2 + reach) * math.cos(angle),
-                (centred.height / 2 + reach) * math.sin(angle),
-            )
-            for reach in range(8, int(frame.width), 10)
-            for angle in (turn * math.pi / 8 for turn in range(16))
-        )
-        for reach, across, up in spots:
-            box = centred.translated(across, up)
-            if (
-                frame.contains(*box.min)
-                and frame.contains(*box.max)
-                and not box.count_overlaps(taken)
-            ):
-                taken.append(box)
-                label.set_position(axes.transData.inverted().transform((x + across, y + up)))
-                if reach > 8:  # a line back to its point
-                    edge = (min(max(x, box.x0), box.x1), min(max(y, box.y0), box.y1))
-                    line = zip(point, axes.transData.inverted().transform(edge), strict=True)
-                    axes.plot(
-                        *line, color=colour, linewidth=0.5, alpha=0.6, scalex=False, scaley=False
-                    )
-                break

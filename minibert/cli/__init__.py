@@ -1,6 +1,7 @@
 """The `minibert` command. A command imports what it needs only when it runs."""
 
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -45,6 +46,8 @@ def run() -> None:
     # Importing torch makes millions of lasting objects. Searching them for garbage, as they are
     # made and again at exit, would take a fifth of a short command's time.
     gc.set_threshold(200_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # as for input, whatever the locale says
     try:
         status = main(sys.argv[1:])
     except KeyboardInterrupt:

@@ -6,6 +6,7 @@ from typing import Any
 from minibert import defaults, hub
 from minibert.cli.arguments import Args, add_command, add_input, add_json, add_model
 from minibert.cli.rows import Input, Row
+from minibert.config import BertConfig
 from minibert.files import check_writable
 from minibert.terminal import json_line, printable, table
 
@@ -56,5 +57,6 @@ def download(args: Args) -> None:
     check_writable(folder, is_folder=True)
     if not args.overwrite:
         hub.refuse_to_overwrite(folder)
+    BertConfig.from_pretrained(args.name, revision=args.revision)  # is it a BERT at all?
     hub.download(args.name, folder, args.revision)
     print(printable(str(folder)))

@@ -12,7 +12,7 @@ from minibert.readers import tables
 from minibert.readers.lines import Source
 
 BLOCK_ROWS = 2048  # enough for sorting by length to find rows alike
-BLOCK_CHARACTERS = 400_000
+BLOCK_BYTES = 400_000
 
 
 class Row(NamedTuple):
@@ -26,7 +26,8 @@ class Row(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.text) + len(self.pair or "") + 1
+        """In bytes, as in a file."""
+        return len(f"{self.text}{self.pair or ''}\n".encode(errors="replace"))
 
 
 def choose_source(args: Args, has_arguments: bool) -> Source | None:
@@ -48,13 +49,10 @@ def read_rows(args: Args, source: Source, pairs: str = "never") -> Iterator[Row]
         columns = [tables.text_column(args.column)]
         if pairs != "never":
             columns.append(tables.pair_column(args.pair_column, required=pairs == "always"))
-        for line, (text, *rest) in tables.read_table(source, columns):
-            pair = (
-                None
-                if rest in ([], [None]) and pairs != "always"
-                else tables.as_text(source, line, rest[0])
-            )
-            yield Row(line, tables.as_text(source, line, text), pair)
+        for line, cells in tables.read_table(source, columns):
+            if cells[1:] == [None] and pairs == "maybe":
+                cells.pop()
+            yield Row(line, *(tables.as_text(source, line, cell) for cell in cells))
         return
     for line, text in source.lines():
         if pairs == "always" and text.strip() and text.count("\t") != 1:
@@ -89,12 +87,12 @@ class Input(NamedTuple):
                 if check is not None and (self.source is None or not row.is_empty):
                     check(row)
             except InputError as error:
-                raise (
-                    error if self.source is None else self.source.error(row.line, str(error))
-                ) from None
+                if self.source is None:
+                    raise
+                raise self.source.error(row.line, str(error)) from error
             block.append(row)
             size += row.size
-            if is_typed or len(block) == BLOCK_ROWS or size >= BLOCK_CHARACTERS:
+            if is_typed or len(block) == BLOCK_ROWS or size >= BLOCK_BYTES:
                 yield block
                 block, size = [], 0
         if block:
@@ -119,18 +117,15 @@ class Input(NamedTuple):
             total=total, unit="B", unit_scale=True, delay=2, leave=False, disable=None
         ) as bar:
             for block in blocks:
-                size = sum(
-                    len(f"{row.text}{row.pair or ''}\n".encode(errors="replace")) for row in block
-                )
+                size = sum(row.size for row in block)
                 task.runner.on_batch = lambda share, size=size: bar.update(share * size)
-                results = iter(
-                    compute(task, [row for row in block if not (skip_empty and row.is_empty)])
-                )
+                wanted = [row for row in block if not (skip_empty and row.is_empty)]
+                results = iter(list(compute(task, wanted)))
                 bar.clear()
                 for row in block:
                     yield row, None if skip_empty and row.is_empty else next(results)
                 sys.stdout.flush()
 
 
-def numbered(texts: Iterable[str], pair: str | None = None) -> list[Row]:
-    return [Row(line, text, pair) for line, text in enumerate(texts, start=1)]
+def numbered(texts: Iterable[str]) -> list[Row]:
+    return [Row(line, text) for line, text in enumerate(texts, start=1)]

@@ -1,23 +1,23 @@
 """A command for each task class. Output row n belongs to input row n."""
 
 import heapq
-from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import groupby, starmap
 from typing import Any
 
 import minibert
-from minibert.cli import arguments
+from minibert.cli import arguments, reports
 from minibert.cli.arguments import Args, Parser, positive
 from minibert.cli.rows import Input, Row, choose_source, is_table, numbered, read_rows
 from minibert.defaults import CHECKPOINTS, RERANKER
 from minibert.errors import InputError
 from minibert.files import check_writable, write_npy
-from minibert.options import check_has_mask
+from minibert.options import check_has_mask, check_question
 from minibert.readers import tables
-from minibert.terminal import json_line, printable, table
+from minibert.terminal import json_line
 
-SHOWN = 70  # characters of an input that a line of results repeats
+Results = Iterable[tuple[Row, Any]]
 
 
 def add_commands(commands: Any) -> None:
@@ -102,19 +102,8 @@ def fill_mask(args: Args) -> None:
         return task(_texts(rows), args.top_k, candidates=args.candidates)
 
     given = Input.of(args, numbered(args.texts))
-    for row, masks in given.results(
-        partial(_load, args), compute, lambda row: check_has_mask(row.text)
-    ):
-        masks = masks or []
-        if args.json:
-            print(
-                json_line({"text": row.text, "masks": [list(map(asdict, each)) for each in masks]})
-            )
-        elif len(args.texts) == 1:  # there is room for a table
-            print("\n\n".join(table((c.token, f"{c.score:.4f}") for c in each) for each in masks))
-        else:
-            guesses = (", ".join(f"{c.token} {c.score:.4f}" for c in each) for each in masks)
-            print(printable("  |  ".join(guesses)))
+    results = given.results(_loader(args), compute, lambda row: check_has_mask(row.text))
+    _print(args, results, partial(reports.masks, as_table=len(args.texts) == 1))
 
 
 def next_sentence(args: Args) -> None:
@@ -124,43 +113,28 @@ def next_sentence(args: Args) -> None:
     """
     if args.first is not None and args.second is None:
         raise InputError("there is only one text; give the second as another argument")
-    given = Input.of(
-        args, [] if args.first is None else [Row(1, args.first, args.second)], "always"
-    )
-    for row, score in given.results(
-        partial(_load, args), lambda task, rows: task(_texts(rows), _pairs(rows))
-    ):
-        record = {"first": row.text, "second": row.pair, "probability": score}
-        print(json_line(record) if args.json else "" if score is None else f"{score:.4f}")
+    rows = [] if args.first is None else [Row(1, args.first, args.second)]
+    _print(args, Input.of(args, rows, "always").results(_loader(args), _call), reports.probability)
 
 
 def embed(args: Args) -> None:
     """Turn each text into a vector."""
     if args.output:
         check_writable(args.output, suffixes=[".npy"])
-    given = Input.of(args, numbered(args.texts))
-    vectors = given.results(
-        partial(_load, args), lambda task, rows: task(_texts(rows)).numpy(), skip_empty=False
-    )
+    results = Input.of(args, numbered(args.texts)).results(_loader(args), _call, skip_empty=False)
     if args.output:
-        write_npy(args.output, (vector for _, vector in vectors))
-        return
-    for row, vector in vectors:
-        numbers = vector.tolist()
-        record = {"text": row.text, "vector": numbers}
-        print(json_line(record) if args.json else " ".join(f"{number:.6f}" for number in numbers))
+        write_npy(args.output, (vector.numpy() for _, vector in results))
+    else:
+        _print(args, results, reports.vector)
 
 
 def similarity(args: Args) -> None:
     """Rank texts by how close their meaning is to a query's."""
-    given = Input.of(args, numbered(args.texts))
-    _print_best(
-        args,
-        given.results(
-            partial(_load, args),
-            lambda task, rows: task.similarity(args.query, _texts(rows)).tolist(),
-        ),
-    )
+
+    def compute(task: Any, rows: list[Row]) -> Any:
+        return task.similarity(args.query, _texts(rows)).tolist()
+
+    _print_best(args, Input.of(args, numbered(args.texts)).results(_loader(args), compute))
 
 
 def classify(args: Args) -> None:
@@ -171,44 +145,24 @@ def classify(args: Args) -> None:
         args.model = args.model or RERANKER
 
     def compute(task: Any, rows: list[Row]) -> Any:
-        if args.query is not None:
-            if len(task.config.id2label) != 1:
-                raise InputError(f"{args.model} gives classes, not one score; choose a reranker")
-            return task(args.query, _texts(rows))
-        if args.pair is not None:
-            return task(_texts(rows), args.pair)
-        singles, pairs = (
-            [row for row in rows if (row.pair is None) == alone] for alone in (True, False)
-        )
-        of_singles, of_pairs = iter(task(_texts(singles))), iter(task(_texts(pairs), _pairs(pairs)))
-        return [next(of_singles if row.pair is None else of_pairs) for row in rows]
+        if args.query is None:
+            return _call(task, rows) if args.pair is None else task(_texts(rows), args.pair)
+        if len(task.config.id2label) != 1:
+            raise InputError(f"{args.model} gives classes, not one score; choose a reranker")
+        return task(args.query, _texts(rows))
 
-    given = Input.of(
-        args, numbered(args.texts), "maybe" if args.query is args.pair is None else "never"
-    )
-    predictions = given.results(partial(_load, args), compute)
+    pairs = "maybe" if args.query is None and args.pair is None else "never"
+    results = Input.of(args, numbered(args.texts), pairs).results(_loader(args), compute)
     if args.top_k:
-        _print_best(args, ((row, found and found.score) for row, found in predictions))
-        return
-    for row, found in predictions:
-        if args.json:
-            fields = vars(found) if found else {"label": None, "score": None, "scores": None}
-            print(json_line({"text": row.text} | fields))
-        elif found is None:
-            print()
-        else:
-            print(f"{_labels(found)}  {printable(row.text, SHOWN)}")
+        _print_best(args, ((row, found and found.score) for row, found in results))
+    else:
+        _print(args, results, reports.prediction)
 
 
 def ner(args: Args) -> None:
     """Find the names of people, places and organisations."""
-    given = Input.of(args, numbered(args.texts))
-    for row, entities in given.results(partial(_load, args), lambda task, rows: task(_texts(rows))):
-        if args.json:
-            print(json_line({"text": row.text, "entities": list(map(vars, entities or []))}))
-        else:
-            found = ", ".join(f"{e.text} ({e.label} {e.start}:{e.end})" for e in entities or [])
-            print(printable(found) or ("" if row.is_empty else "(no entities)"))
+    results = Input.of(args, numbered(args.texts)).results(_loader(args), _call)
+    _print(args, results, reports.entities)
 
 
 def answer(args: Args) -> None:
@@ -221,39 +175,12 @@ def answer(args: Args) -> None:
     def compute(task: Any, rows: list[Row]) -> Any:
         if args.show_windows:
             return [task.windows(row.text, row.pair) for row in rows]
-        return task(_texts(rows), _pairs(rows), top_k=args.top_k or 1, must_answer=args.must_answer)
+        return _call(task, rows, top_k=args.top_k or 1, must_answer=args.must_answer)
 
-    def check(row: Row) -> None:
-        if not row.text.strip():
-            raise InputError("the question is empty; write one")
-
-    load = partial(_load, args, max_question_length=args.max_question_length)
-    for row, found in _questions(args).results(load, compute, check):
-        records = list(map(vars, found or []))
-        if args.json and (args.show_windows or args.top_k):
-            print(
-                json_line(
-                    {"question": row.text, "windows" if args.show_windows else "answers": records}
-                )
-            )
-        elif args.json:
-            print(json_line({"question": row.text, "answer": next(iter(records), None)}))
-        elif args.show_windows:
-            for window in found or []:
-                print(f"context {window.start}:{window.end}")
-                print(
-                    printable(
-                        " ".join(
-                            f"{t}/{s}"
-                            for t, s in zip(window.tokens, window.token_type_ids, strict=True)
-                        )
-                    )
-                )
-        else:
-            spans = "  |  ".join(
-                f"{a.text} ({a.score:.4f}, {a.start}:{a.end})" for a in found or []
-            )
-            print(printable(spans) or ("" if row.is_empty else "(no answer)"))
+    load = _loader(args, max_question_length=args.max_question_length)
+    results = _questions(args).results(load, compute, lambda row: check_question(row.text))
+    as_answers = partial(reports.answers, several=bool(args.top_k))
+    _print(args, results, reports.windows if args.show_windows else as_answers)
 
 
 def _questions(args: Args) -> Input:
@@ -264,48 +191,33 @@ def _questions(args: Args) -> Input:
         return Input(read_rows(args, source, pairs="always"), source)
     if not is_table(args, source):
         return Input([Row(1, args.question, source.text())], source)
-    contexts = tables.read_table(source, [tables.context_column(args.column or args.pair_column)])
-    return Input(
-        (
-            Row(line, args.question, tables.as_text(source, line, text))
-            for line, (text,) in contexts
-        ),
-        source,
-    )
+    cells = tables.read_table(source, [tables.context_column(args.column or args.pair_column)])
+    rows = (Row(n, args.question, tables.as_text(source, n, text)) for n, (text,) in cells)
+    return Input(rows, source)
 
 
-def _load(args: Args, **options: Any) -> Any:
-    options |= {
-        name: getattr(args, name) for name in ("device", "precision", "truncate", "max_length")
-    }
-    return getattr(minibert, args.task).from_pretrained(args.model, **options)
+def _loader(args: Args, **options: Any) -> Callable[[], Any]:
+    for name in ("device", "precision", "truncate", "max_length"):
+        options[name] = getattr(args, name)
+    return lambda: getattr(minibert, args.task).from_pretrained(args.model, **options)
 
 
 def _texts(rows: list[Row]) -> list[str]:
     return [row.text for row in rows]
 
 
-def _pairs(rows: list[Row]) -> list[str | None]:
-    return [row.pair for row in rows]
+def _call(task: Any, rows: list[Row], **options: Any) -> Iterator[Any]:
+    """The task's result for each row, whether it is one text or a pair."""
+    for is_pair, group in groupby(rows, lambda row: row.pair is not None):
+        _, texts, pairs = zip(*group, strict=True)
+        yield from task(texts, pairs, **options) if is_pair else task(texts, **options)
 
 
-def _labels(prediction: Any) -> str:
-    """The best label, and with it any other that is more likely than not."""
-    if len(prediction.scores) == 1:
-        return f"{prediction.score:7.4f}"
-    shown = {prediction.label: prediction.score} | {
-        k: v for k, v in prediction.scores.items() if v > 0.5
-    }
-    width = min(max(map(len, prediction.scores)), 20)
-    return printable(", ".join(f"{label:<{width}}  {score:.4f}" for label, score in shown.items()))
+def _print(args: Args, results: Results, report: Callable[[Row, Any], reports.Report]) -> None:
+    for record, readable in starmap(report, results):
+        print(json_line(record) if args.json else readable)
 
 
-def _print_best(args: Args, scored: Iterable[tuple[Row, float | None]]) -> None:
-    present = ((row, score) for row, score in scored if score is not None)
-    for row, score in heapq.nlargest(args.top_k, present, key=lambda each: each[1]):
-        record = {"line": row.line, "text": row.text, "score": score}
-        print(
-            json_line(record)
-            if args.json
-            else f"{score:7.4f}  {row.line:>5}  {printable(row.text, SHOWN)}"
-        )
+def _print_best(args: Args, scores: Results) -> None:
+    present = ((row, score) for row, score in scores if score is not None)
+    _print(args, heapq.nlargest(args.top_k, present, key=lambda each: each[1]), reports.ranked)

@@ -9,6 +9,8 @@ from minibert.readers.labels import usual_spellings
 from minibert.readers.lines import Source
 
 TAG = re.compile(r"O|[BI]|[BIELSU][-_].+", re.IGNORECASE)
+TAG_COLUMNS = ("tag", "tags", "label", "labels", "ner", "ner_tags")
+NOT_TAGGED = "it is not a word and then a tag such as O or B-PER; mend it"
 
 
 class Tagged(NamedTuple):
@@ -17,38 +19,42 @@ class Tagged(NamedTuple):
 
 
 def read_conll(source: Source) -> list[Tagged]:
-    sentences = [Tagged([], [])]
+    blocks: list[list[list[str]]] = [[]]  # sentence, line, cell
+    heading: list[tuple[int, list[str]]] = []
     for number, line in source.lines():
-        separator = "\t" if "\t" in line else " "
-        cells = [cell.strip(" ") for cell in line.rstrip().split(separator)]
-        cells = cells if separator == "\t" else list(filter(None, cells))
+        cells = (
+            [cell.strip(" ") for cell in line.rstrip().split("\t")]
+            if "\t" in line
+            else re.split(" +", line.strip(" "))
+        )
+        is_tagged = len(cells) > 1 and TAG.fullmatch(cells[-1])
         if not line.strip() or cells[0] == "-DOCSTART-":
-            if sentences[-1].words:
-                sentences.append(Tagged([], []))
-        elif len(cells) > 1 and TAG.fullmatch(cells[-1]):
-            sentences[-1].words.append(cells[0])
-            sentences[-1].tags.append(cells[-1][0].upper() + cells[-1][1:])
-        elif sentences[-1].words or not (
-            line.startswith("#") or _is_heading(number, sentences, cells)
-        ):
-            raise source.error(
-                number, "it is not a word and then a tag such as O or B-PER; mend it"
-            )
-    sentences = [sentence for sentence in sentences if sentence.words]
-    if not sentences:
+            blocks.append([])
+        elif not blocks[-1] and line.startswith("#") and (" = " in line or not is_tagged):
+            continue  # a comment
+        elif is_tagged:
+            blocks[-1].append(cells)
+        elif number <= 5 and not any(blocks):
+            heading.append((number, cells))
+        else:
+            raise source.error(number, NOT_TAGGED)
+    blocks = list(filter(None, blocks))
+    if not blocks:
         raise FileFormatError(
             f"{source} has no tagged words; write a word and its tag on each line"
         )
-    spelling = usual_spellings(Counter(tag[2:] for each in sentences for tag in each.tags))
-    return [
-        Tagged(words, [tag[:2] + spelling[tag[2:].casefold()] for tag in tags])
-        for words, tags in sentences
-    ]
+    for number, cells in heading:  # a title, or the columns' names; but not a word with a bad tag
+        if len(cells) == len(blocks[0][0]) and cells[-1].lower() not in TAG_COLUMNS:
+            raise source.error(number, NOT_TAGGED)
 
-
-def _is_heading(number: int, sentences: list[Tagged], cells: list[str]) -> bool:
-    """Column names, or a title of several words, above the first sentence."""
-    names_columns = cells[-1].lower() in ("tag", "tags", "label", "labels", "ner", "ner_tags")
-    return (
-        len(sentences) == 1 and number <= 5 and (names_columns or len(" ".join(cells).split()) > 2)
+    is_numbered = all(
+        len(cells) > 2 and cells[0].isdecimal() for block in blocks for cells in block
     )
+    spelling = usual_spellings(Counter(cells[-1][2:] for block in blocks for cells in block))
+    return [
+        Tagged(
+            [cells[1 if is_numbered else 0] for cells in block],
+            [tag[:2].upper() + spelling[tag[2:].casefold()] for *_, tag in block],
+        )
+        for block in blocks
+    ]

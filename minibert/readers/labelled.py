@@ -51,8 +51,8 @@ def read_labelled(
             tables.as_text(source, line, each)
             for each in ([text] if pair is None else [text, pair])
         )
-        if not "".join(texts).strip():
-            raise source.error(line, "the row has no text; give it one, or remove it")
+        if not all(map(str.strip, texts)):
+            raise source.error(line, "a text cell has no text; fill it, or remove the row")
         if inputs and len(texts) != len(inputs[0]):
             raise source.error(line, "some rows are pairs and some are not; make them alike")
         inputs.append(texts)

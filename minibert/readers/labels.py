@@ -13,7 +13,7 @@ Cell = tuple[int, Any]  # its line and its value
 NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,234 could be either
 SEPARATOR = re.compile(r"[,;|]")
-MISSING = {"", "nan", "n/a", "#n/a", "null"}
+MISSING = {"", "nan", "n/a", "#n/a", "null", "na"}
 
 
 def usual_spellings(counts: Counter[str]) -> dict[str, str]:
@@ -23,7 +23,9 @@ def usual_spellings(counts: Counter[str]) -> dict[str, str]:
 
 def guess_task(source: Source, cells: Sequence[Cell]) -> str:
     """One of "classification", "multi-label" and "regression"; or an error if it could be two."""
-    if any(isinstance(value, list) for _, value in cells):
+    if any(
+        isinstance(value, list) or re.fullmatch(r"\[.*,.*\]", _text(value)) for _, value in cells
+    ):
         return "multi-label"
     texts = {_text(value).casefold(): line for line, value in reversed(cells)}
     numbers = [text for text in texts if NUMBER.fullmatch(text)]
@@ -37,7 +39,12 @@ def guess_task(source: Source, cells: Sequence[Cell]) -> str:
 
     if fractions := [text for text in numbers if not _number(text).is_integer()]:
         # "0,1" and "1,2" beside "0", "1" and "2" may well be lists of class numbers.
-        if all("," in text and set(text.split(",")) <= texts.keys() for text in fractions):
+        # Decimals would sooner or later show a repeat or a fall, such as "1,1" or "4,2".
+        halves = [text.split(",") for text in fractions]
+        rising = all(
+            len(h) == 2 and all(map(str.isdecimal, h)) and int(h[0]) < int(h[1]) for h in halves
+        )
+        if rising and any(h[1] in texts for h in halves):
             raise ambiguous(fractions[0], "regression", "multi-label")
         if 2 * len(numbers) > len(texts):
             return "regression"
@@ -76,7 +83,18 @@ def read_classes(source: Source, cells: Sequence[Cell], several: bool) -> list[s
         parts = value if isinstance(value, list) else _split(_text(value)) if several else [value]
         if not several and (len(parts) != 1 or _text(parts[0]).casefold() in MISSING):
             raise source.error(line, "the row needs exactly one label; give it one, or remove it")
-        rows.append([_class_name(_text(part)) for part in parts])
+        rows.append(
+            [_class_name(_text(part)) for part in parts if _text(part).casefold() not in MISSING]
+        )
+    if (
+        several
+        and len(set(map(len, rows))) == 1
+        and {x for row in rows for x in row} == {"0", "1"}
+        and len(rows[0]) > 1
+    ):
+        rows = [
+            [str(at) for at, flag in enumerate(row) if flag == "1"] for row in rows
+        ]  # [0, 1, 0]
     spelling = usual_spellings(Counter(label for row in rows for label in row))
     return [{spelling[label.casefold()] for label in row} for row in rows]
 

@@ -42,10 +42,7 @@ class Source:
     def lines(self, longest: int = LONGEST_TEXT) -> Iterator[tuple[int, str]]:
         """(number, line) without its ending. Only CR and LF end a line: U+2028 is text."""
         target = sys.stdin.fileno() if self.is_stdin else self.path
-        undecodable = FileFormatError(
-            f"{self} is not {self.encoding} text; name its encoding with --encoding, "
-            "such as cp1252 or utf-16"
-        )
+        remedy = "name its encoding with --encoding, such as cp1252 or utf-16"
         with open(target, encoding=self.encoding, closefd=not self.is_stdin) as file:
             try:
                 for number, line in enumerate(iter(lambda: file.readline(longest + 1), ""), 1):
@@ -53,10 +50,10 @@ class Source:
                     if len(line) > longest:
                         raise self.error(number, f"it has over {longest:,} characters; split it")
                     if "\0" in line:  # UTF-16 with no byte-order mark decodes as UTF-8, to this
-                        raise undecodable
+                        raise self.error(number, f"it holds a NUL; remove that, or {remedy}")
                     yield number, line.removeprefix("\ufeff")
             except UnicodeError as error:
-                raise undecodable from error
+                raise FileFormatError(f"{self} is not {self.encoding} text; {remedy}") from error
 
     def text(self, longest: int = LONGEST_TEXT) -> str:
         """The whole file as one text, with line feeds between its lines."""

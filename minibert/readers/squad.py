@@ -42,8 +42,10 @@ def _question(source: Source, entry: dict[str, Any], context: str) -> Question:
         raise FileFormatError(f"{name}: its question or context is missing; write it")
     spans = []
     for answer in [] if entry.get("is_impossible") else entry["answers"]:
-        text, start = answer["text"], answer["answer_start"]
-        if not text.strip() or start < 0 or not context.startswith(text, start):
-            raise FileFormatError(f"{name}: {text!r} is not at {start}; correct its answer_start")
+        text, given = answer["text"], str(answer["answer_start"]).removesuffix(".0")
+        if not (
+            text.strip() and given.isdecimal() and context.startswith(text, start := int(given))
+        ):
+            raise FileFormatError(f"{name}: {text!r} is not at {given}; correct its answer_start")
         spans.append((start, start + len(text)))
     return Question(entry["question"], context, spans)

@@ -73,11 +73,13 @@ def read_table(source: Source, columns: Sequence[Column]) -> Iterator[Row]:
         records = _tab_records(source, rest, len(header))
     else:
         records = _quoted_records(source, rest, separator)
+    needed, widest = max(place or 0 for place in places) + 1, 0
+    named = max(place for place, name in enumerate(header) if name.strip()) + 1
     for number, cells in records:
-        if not "".join(cells).strip() or cells[: len(header)] == header:  # joined files repeat it
+        if not "".join(cells).strip() or cells == header:  # joined files repeat their header
             continue
-        needed = max(place or 0 for place in places) + 1
-        if len(cells) < needed or "".join(cells[len(header) :]).strip():
+        widest = widest or max(len(header), len(cells))  # every row may end in a separator
+        if not needed <= len(cells) <= widest or "".join(cells[named:]).strip():
             raise source.error(
                 number,
                 f"it has {len(cells)} cells, and the header has {len(header)}; fill every "
@@ -100,18 +102,31 @@ def _key(name: str) -> str:
 def _find_header(
     top: list[tuple[int, str]], columns: Sequence[Column]
 ) -> tuple[int, str, list[str]]:
-    """The line and the separator that show most of the wanted names; then the widest, the first."""
+    """The line and separator that show most of the wanted names; among equals, the first."""
+    filled = [(at, line[:100_000]) for at, (_, line) in enumerate(top) if line.strip()]
     splits = []
-    for at, (_, line) in enumerate(top):
-        for separator in SEPARATORS:
-            cells = next(csv.reader([line[:100_000]], delimiter=separator, skipinitialspace=True))
-            while cells and not cells[-1].strip():
-                cells.pop()
-            splits.append((at, separator if separator in line else NO_SEPARATOR, cells))
+    for rank, (at, line) in enumerate(filled):
+        below = [text for _, text in filled[rank + 1 :]]
+        for separator in [each for each in SEPARATORS if each in line] or [NO_SEPARATOR]:
+            # A row such as "First, it broke" is no header, for the rows below it are not split so.
+            if (
+                not rank
+                or separator == NO_SEPARATOR
+                or 2 * sum(separator in text for text in below) > len(below)
+            ):
+                splits.append(
+                    (
+                        at,
+                        separator,
+                        next(csv.reader([line], delimiter=separator, skipinitialspace=True)),
+                    )
+                )
 
-    def merit(split: tuple[int, str, list[str]]) -> tuple[int, int, bool]:
+    def merit(split: tuple[int, str, list[str]]) -> tuple[int, int]:
         named = sum(bool(column.matches(split[2])) for column in columns)
-        return named, len(split[2]) if named else min(len(split[2]), 2), split[1] != NO_SEPARATOR
+        width = sum(bool(name.strip()) for name in split[2])
+        # Among lines with a usual name, only a title of one cell gives way to a later line.
+        return named, min(width, 2)
 
     return max(splits, key=merit)
 
@@ -141,7 +156,7 @@ def _json_rows(
         if not line.strip():
             continue
         try:
-            record = json.loads(line)
+            record = json.loads(line, parse_constant=lambda _: None)  # NaN is a missing value
         except (ValueError, RecursionError):
             record = None
         if not isinstance(record, dict):

@@ -10,6 +10,7 @@ Unverified: this has run against a stand-in on a CPU, but never on a GPU.
 import threading
 from collections import Counter
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,6 +20,8 @@ from minibert.packing import Packing
 TOKEN_SIZES = (16, 32, 64, 128, 256, 512, 1024, 2048, 4096)  # past this, launches are no burden
 SENTENCE_SIZES = (1, 8, 64, 512)
 RECORD_AT = 3  # recording costs a few calls' time, so a size must recur to earn it
+# A graph has one input and one output buffer, and a process can record only one at a time.
+LOCK = threading.Lock()
 
 Layers = Callable[[Tensor, Packing], Tensor]
 
@@ -41,7 +44,7 @@ class GraphCache:
         self.longest_sentence = longest_sentence
         self.seen: Counter[tuple[int, int]] = Counter()
         self.graphs: dict[tuple[int, int], tuple[Tensor, FixedPacking, Callable[[], Tensor]]] = {}
-        self.lock = threading.Lock()  # a graph has one input buffer and one output buffer
+        self.shared: dict[str, Any] = {}  # one stream and one pool of memory serve all the graphs
 
     def wants(self, packing: Packing) -> bool:
         size = self._size(packing)
@@ -54,7 +57,7 @@ class GraphCache:
         size = self._size(packing)
         assert size is not None
         # Buffers made in inference mode can be written only in it, so always enter it.
-        with self.lock, torch.inference_mode():
+        with LOCK, torch.inference_mode():
             if size not in self.graphs:
                 buffer = hidden.new_zeros(size[0], hidden.shape[1])
                 fixed = FixedPacking(size[1], min(size[0], self.longest_sentence), hidden.device)
@@ -62,7 +65,7 @@ class GraphCache:
                 self.graphs[size] = (
                     buffer,
                     fixed,
-                    record(lambda: layers(buffer, fixed), hidden.device),
+                    record(lambda: layers(buffer, fixed), hidden.device, self.shared),
                 )
             buffer, fixed, replay = self.graphs[size]
             buffer[: len(hidden)] = hidden
@@ -78,15 +81,19 @@ class GraphCache:
         return (tokens, sentences) if tokens and sentences and fits else None
 
 
-def record(compute: Callable[[], Tensor], device: torch.device) -> Callable[[], Tensor]:
+def record(
+    compute: Callable[[], Tensor], device: torch.device, shared: dict[str, Any]
+) -> Callable[[], Tensor]:
     """A function that replays the kernels of `compute`, and returns its output buffer."""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.device(device):
-        stream = torch.cuda.Stream()
+        if not shared:
+            shared.update(stream=torch.cuda.Stream(), pool=torch.cuda.graph_pool_handle())
+        stream = shared["stream"]
         stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(stream):
             compute()  # libraries allocate their workspaces on first use, which can't be recorded
-        with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+        with torch.cuda.graph(graph, **shared, capture_error_mode="thread_local"):
             output = compute()
 
     def replay() -> Tensor:

@@ -8,9 +8,8 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-from minibert.errors import InputError
 from minibert.heads import BertForQuestionAnswering
-from minibert.options import check_positive
+from minibert.options import check_positive, check_question
 from minibert.tasks.runner import Batch
 from minibert.tasks.task import Array, Task, Texts, as_columns, locate
 from minibert.tasks.windows import QUESTION_STEP, QUESTION_TOKENS, QUESTION_WINDOW, Window
@@ -135,9 +134,8 @@ class QuestionAnswerer(Task):
     def _windows(
         self, question: str, context_ids: list[int], truncate: bool | None
     ) -> list[Window]:
+        check_question(question)
         question_ids = self._ids(question)
-        if not question_ids:
-            raise InputError("the question is empty; write one")
         return self.windower(truncate).question(
             question_ids, context_ids, self.max_question_length, self.step
         )

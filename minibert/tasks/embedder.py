@@ -29,7 +29,8 @@ class Embedder(Task):
     ) -> None:
         super().__init__(model, tokenizer, **options)
         self.pooling = pooling or Pooling()
-        self.window_length = self.pooling.max_length
+        if self.pooling.max_length and not self.max_length:  # it overrules the tokenizer's limit
+            self.max_length = min(self.pooling.max_length, model.config.max_position_embeddings)
         self.dimension = model.config.hidden_size * len(self.pooling.modes)
 
     @classmethod

@@ -80,7 +80,6 @@ class FillMask(Task):
         self, blanks: list[Blanks], pieces: dict[str, list[int]]
     ) -> Iterator[list[Candidate]]:
         """A word of n pieces gets n masks, filled from the left: P(a ##b) = P(a) P(##b | a)."""
-        mask_id = self.tokenizer.mask_token_id
         # A step is (the pieces filled in so far, the masks left). Words may share one.
         steps: dict[tuple[tuple[int, ...], int], list[tuple[str, int]]] = {}
         for word, ids in pieces.items():
@@ -93,21 +92,19 @@ class FillMask(Task):
 
         for window, masks in blanks:
             for at in masks:
-                before, after = window.input_ids[:at], window.input_ids[at + 1 :]
-                rows = [
-                    ([*before, *filled, *[mask_id] * left, *after], len(filled))
-                    for filled, left in steps
-                ]
-                expanded = [
-                    (window._replace(input_ids=ids, first_length=len(ids)), [at + done])
-                    for ids, done in rows
-                ]
+                expanded = [self._spell(window, at, *step) for step in steps]
                 totals = dict.fromkeys(pieces, 0.0)
                 for words, values in zip(asked, self._predict(expanded, read), strict=True):
                     for (word, _), value in zip(words, values, strict=True):
                         totals[word] += value
                 ranked = sorted(totals, key=totals.__getitem__, reverse=True)
                 yield [Candidate(word, math.exp(totals[word])) for word in ranked]
+
+    def _spell(self, window: Window, at: int, filled: tuple[int, ...], left: int) -> Blanks:
+        """The window with some pieces and `left` masks in place of the mask at `at`."""
+        ids = list(window.input_ids)
+        ids[at : at + 1] = [*filled, *[self.tokenizer.mask_token_id] * left]
+        return window._replace(input_ids=ids, first_length=len(ids)), [at + len(filled)]
 
     def _predict(
         self, blanks: list[Blanks], summarise: Callable[[int, Tensor], Any]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -49,29 +50,23 @@ class Pooling:
                 "Transformer, Pooling and Normalize; choose another checkpoint"
             )
         pooling = read_json(folder / Path(paths[1]).name / "config.json")
-        flags = [
-            key.removeprefix("pooling_mode_")
-            for key, on in pooling.items()
-            if key.startswith("pooling_mode_") and on
-        ]
-        named = pooling.get("pooling_mode") or sorted(FLAG_NAMES.get(flag, flag) for flag in flags)
-        modes = (named,) if isinstance(named, str) else tuple(named)
         model = read_json(folder / "config_sentence_transformers.json")
+        text = read_json(folder / "sentence_bert_config.json")
+        modes = _modes(pooling)
         prompt = (model.get("prompts") or {}).get(model.get("default_prompt_name"), "")
-        if (
-            not modes
-            or set(modes) - POOLERS.keys()
-            or (prompt and not pooling.get("include_prompt", True))
-        ):
+        skips_prompt = prompt and not pooling.get("include_prompt", True)
+        if not modes or set(modes) - POOLERS.keys() or skips_prompt:
             raise CheckpointError(
                 f"{folder} asks for the pooling {pooling}, and minibert has only "
                 f"{', '.join(POOLERS)}, over all tokens; choose another checkpoint"
             )
-        text = read_json(folder / "sentence_bert_config.json")
-        return cls(
-            modes,
-            "Normalize" in kinds,
-            text.get("max_seq_length"),
-            bool(text.get("do_lower_case")),
-            prompt,
-        )
+        lowercase = bool(text.get("do_lower_case"))
+        return cls(modes, "Normalize" in kinds, text.get("max_seq_length"), lowercase, prompt)
+
+
+def _modes(config: dict[str, Any]) -> tuple[str, ...]:
+    """Newer files name their modes, and older ones have a flag for each."""
+    if named := config.get("pooling_mode"):
+        return (named,) if isinstance(named, str) else tuple(named)
+    flags = [key.partition("pooling_mode_")[2] for key, is_on in config.items() if is_on]
+    return tuple(sorted(FLAG_NAMES.get(flag, flag) for flag in flags if flag))

@@ -1,13 +1,14 @@
 """What every task class shares: loading, checking texts, and cutting them into windows."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
 
 from minibert import hub
+from minibert.config import BertConfig
 from minibert.defaults import CHECKPOINTS
 from minibert.errors import CheckpointError, InputError
 from minibert.files import PathLike
@@ -66,9 +67,15 @@ class Task:
         check_precision(precision, device)
         name = CHECKPOINTS[cls.__name__] if name is None else name
         hub_options = hub.take_hub_options(options)
+        plain_outputs = {
+            "return_dict": True,
+            "output_hidden_states": False,
+            "output_attentions": False,
+        }
+        config = BertConfig.from_pretrained(name, **plain_outputs, **hub_options)
         options = cls._saved_options(name, hub_options) | options
         tokenizer = BertTokenizer.from_pretrained(name, **hub_options)
-        model = cls.model_class.from_pretrained(name, return_dict=True, **hub_options).to(device)
+        model = cls.model_class.from_pretrained(name, config=config, **hub_options).to(device)
         return cls(model, tokenizer, precision=precision, _owns_model=True, **options)
 
     @classmethod
@@ -115,6 +122,9 @@ def as_columns(*arguments: Texts) -> tuple[list[list[str]], bool]:
 
     A single text beside a list is repeated, so one question can go with many contexts.
     """
+    for value in arguments:
+        if isinstance(value, Mapping) or getattr(value, "ndim", 1) > 1:  # it would yield its keys
+            raise InputError(f"pass a text or a list of texts, not a {type(value).__name__}")
     columns = [
         [value]
         if isinstance(value, str | bytes) or not isinstance(value, Iterable)

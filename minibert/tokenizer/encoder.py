@@ -3,15 +3,14 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import filterfalse
-from typing import Any, NamedTuple
+from typing import Any
 
 from minibert.errors import InputError
 from minibert.tokenizer.batch import TokenFacts, pad_row
-from minibert.tokenizer.rows import STRATEGIES, frame, share_room, windows
+from minibert.tokenizer.rows import Cuts, Truncation, frame
 from minibert.tokenizer.splitter import Offset, Splitter
 
 Text = str | tuple[str, ...]  # a string, or its words
-Cuts = tuple[slice, ...] | None  # the part of each text that a row holds; None for all of it
 
 
 def group_texts(text: Any, text_pair: Any, pre_split: bool) -> tuple[list[list[Text]], bool]:
@@ -22,71 +21,27 @@ def group_texts(text: Any, text_pair: Any, pre_split: bool) -> tuple[list[list[T
             return isinstance(value, str)
         return isinstance(value, list | tuple) and all(isinstance(word, str) for word in value)
 
-    is_batch = (
-        isinstance(text, Iterable) and not isinstance(text, str | bytes) and not is_text(text)
-    )
-    sides = [list(text)] if is_batch else [[text]]
-    if text_pair is not None:
-        sides.append(
-            list(text_pair) if is_batch and not isinstance(text_pair, str) else [text_pair]
+    def is_many(value: Any) -> bool:
+        return isinstance(value, Iterable) and not (
+            isinstance(value, str | bytes) or is_text(value)
         )
-        if len(sides[0]) != len(sides[1]):
-            raise InputError(
-                f"text has {len(sides[0])} texts, so text_pair needs a list of as many"
-            )
-    elif sides[0] and all(
-        isinstance(each, list | tuple) and len(each) == 2 and not is_text(each) for each in sides[0]
-    ):
-        sides = [list(side) for side in zip(*sides[0], strict=True)]  # a list of pairs
+
+    def is_pair(value: Any) -> bool:
+        return isinstance(value, list | tuple) and len(value) == 2 and not is_text(value)
+
+    is_batch = is_many(text)
+    given = [text] if text_pair is None else [text, text_pair]
+    sides = [list(each) if is_batch and is_many(each) else [each] for each in given]
+    if len(sides[0]) != len(sides[-1]):
+        raise InputError(f"text has {len(sides[0])} texts, so text_pair needs a list of as many")
+    if text_pair is None and sides[0] and all(map(is_pair, sides[0])):
+        sides = [list(side) for side in zip(*sides[0], strict=True)]
     for side in sides:
         for value in filterfalse(is_text, side):
             kind = "a list of words" if pre_split else "a string"
             raise InputError(f"each text must be {kind}, but got {value!r:.60}")
     # Lists of words are copied, because word_ids() reads them later.
     return [list(map(tuple, side)) for side in sides] if pre_split else sides, is_batch
-
-
-class Truncation(NamedTuple):
-    strategy: str
-    max_length: int
-    side: str
-    overlap: int
-    keep_overflow: bool
-
-    @classmethod
-    def parse(
-        cls, strategy: bool | str, max_length: int, side: str, overlap: int, keep_overflow: bool
-    ) -> "Truncation | None":
-        if strategy in (False, "do_not_truncate"):
-            return None
-        strategy = "longest_first" if strategy is True else strategy
-        if strategy not in STRATEGIES:
-            raise InputError(f"truncation must be True or one of {STRATEGIES}, not {strategy!r}")
-        return cls(strategy, max_length, side, overlap, keep_overflow)
-
-    def cuts(self, lengths: list[int], special_count: int) -> Sequence[Cuts]:
-        """For each row that a sample gives, the part of each text that it holds."""
-        room = self.max_length - special_count
-        if sum(lengths) <= room:
-            return [None]
-        if room < 0:
-            raise InputError(f"max_length={self.max_length} leaves no room for [CLS] and [SEP]")
-        sizes = share_room(lengths, room, self.strategy)
-        # Without overflow only the first window is needed, and one token more makes it the first.
-        seen = (
-            lengths
-            if self.keep_overflow
-            else [min(n, size + 1) for n, size in zip(lengths, sizes, strict=True)]
-        )
-        rows = windows(seen, sizes, self.overlap)[: None if self.keep_overflow else 1]
-        if self.side == "left":
-            return [
-                tuple(
-                    slice(n - cut.stop, n - cut.start) for n, cut in zip(lengths, row, strict=True)
-                )
-                for row in rows
-            ]
-        return rows
 
 
 class Encoder:

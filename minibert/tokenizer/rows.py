@@ -7,11 +7,12 @@ segment       0     0     0     1      1
 
 from collections.abc import Sequence
 from itertools import product
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from minibert.errors import InputError
 
 T = TypeVar("T")
+Cuts = tuple[slice, ...] | None  # the part of each text that a row holds; None for all of it
 STRATEGIES = ("longest_first", "only_first", "only_second")
 
 
@@ -54,8 +55,38 @@ def share_room(lengths: list[int], room: int, strategy: str) -> list[int]:
     return [shorter, room - shorter] if lengths[0] <= lengths[1] else [room - shorter, shorter]
 
 
-def windows(lengths: list[int], sizes: list[int], overlap: int) -> list[tuple[slice, ...]]:
-    """Every window of the first text with every window of the second, in transformers' order."""
-    each = [slide(length, size, overlap) for length, size in zip(lengths, sizes, strict=True)]
-    head, *rest = product(*each)
-    return [head, *sorted(rest, key=lambda cuts: cuts[0].start == 0)]
+class Truncation(NamedTuple):
+    strategy: str
+    max_length: int
+    side: str
+    overlap: int
+    keep_overflow: bool
+
+    @classmethod
+    def parse(
+        cls, strategy: bool | str, max_length: int, side: str, overlap: int, keep_overflow: bool
+    ) -> "Truncation | None":
+        if strategy in (False, "do_not_truncate"):
+            return None
+        strategy = "longest_first" if strategy is True else strategy
+        if strategy not in STRATEGIES:
+            raise InputError(f"truncation must be True or one of {STRATEGIES}, not {strategy!r}")
+        return cls(strategy, max_length, side, overlap, keep_overflow)
+
+    def cuts(self, lengths: list[int], special_count: int) -> Sequence[Cuts]:
+        """For each row that a sample gives, the part of each text that it holds."""
+        room = self.max_length - special_count
+        if sum(lengths) <= room:
+            return [None]
+        if room < 0:
+            raise InputError(f"max_length={self.max_length} leaves no room for [CLS] and [SEP]")
+        sizes = share_room(lengths, room, self.strategy)
+        each = [slide(n, size, self.overlap) for n, size in zip(lengths, sizes, strict=True)]
+        if self.side == "left":  # the same windows, counted from the end
+            for n, spans in zip(lengths, each, strict=True):
+                spans[:] = [slice(n - span.stop, n - span.start) for span in spans]
+        if not self.keep_overflow:
+            return [tuple(spans[0] for spans in each)]
+        # Every window of the first text with every window of the second, in transformers' order.
+        head, *rest = product(*each)
+        return [head, *sorted(rest, key=lambda cuts: cuts[0] == head[0])]

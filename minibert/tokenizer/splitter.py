@@ -1,4 +1,8 @@
-"""From one text to its token ids and, on request, to where each token stands in the text."""
+"""From one text to its token ids and, on request, to where each token stands in the text.
+
+Added tokens, such as [MASK], are found first and never split. The stretches between them go
+through the normalizer and WordPiece.
+"""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -85,21 +89,21 @@ class Splitter:
 
     def ids(self, text: str) -> list[int]:
         if self._is_plain(text):
-            return self._piece_ids(text)
+            return self._split(text)
         ids: list[int] = []
         for stretch, _, added_id in self.stretches(text):
-            ids += self._piece_ids(stretch) if added_id is None else [added_id]
+            ids += self._split(stretch) if added_id is None else [added_id]
         return ids
 
     def ids_and_offsets(self, text: str) -> tuple[list[int], list[Offset]]:
         if self._is_plain(text):
-            ids = self._piece_ids(text)
+            ids = self._split(text)
             return ids, self._piece_offsets(text, ids)
         ids = []
         offsets: list[Offset] = []
         for stretch, places, added_id in self.stretches(text):
             if added_id is None:
-                piece_ids = self._piece_ids(stretch)
+                piece_ids = self._split(stretch)
                 ids += piece_ids
                 within = self._piece_offsets(stretch, piece_ids)
                 offsets += [(places[start], places[end - 1] + 1) for start, end in within]
@@ -130,7 +134,7 @@ class Splitter:
         """Whether the text is sure to hold no added token."""
         return not self.normalized_tokens.ids and not self.raw_tokens.pattern.search(text)
 
-    def _piece_ids(self, text: str) -> list[int]:
+    def _split(self, text: str) -> list[int]:
         cache = self.cache
         ids: list[int] = []
         for chunk in text.split(" "):

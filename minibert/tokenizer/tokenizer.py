@@ -10,8 +10,9 @@ from minibert.errors import CheckpointError, InputError
 from minibert.files import PathLike, staged_folder
 from minibert.tokenizer import storage
 from minibert.tokenizer.batch import BatchEncoding, pad_columns, to_tensors
-from minibert.tokenizer.encoder import Encoder, Truncation, group_texts
+from minibert.tokenizer.encoder import Encoder, group_texts
 from minibert.tokenizer.normalizer import Normalizer
+from minibert.tokenizer.rows import Truncation
 from minibert.tokenizer.splitter import Splitter
 from minibert.tokenizer.vocabulary import AddedToken, Vocabulary
 from minibert.tokenizer.wordpiece import CONTINUATION
@@ -291,6 +292,12 @@ class BertTokenizer:
         for content in [new_tokens] if isinstance(new_tokens, str) else filter(None, new_tokens):
             self._add(AddedToken(content, special_tokens, normalized=not special_tokens))
         return len(self) - size
+
+    def add_special_tokens(self, tokens: Mapping[str, Iterable[str]]) -> int:
+        """`add_tokens(..., special_tokens=True)`, as transformers spells it."""
+        if tokens.keys() - {"additional_special_tokens", "extra_special_tokens"}:
+            raise InputError("pass additional_special_tokens; the others are set when loading")
+        return sum(self.add_tokens(each, special_tokens=True) for each in tokens.values())
 
     def _add_special(self, content: str) -> int:
         return self._add(AddedToken(content, special=True, normalized=False))

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 
 import torch
 from torch import distributed, nn
@@ -44,7 +45,9 @@ def join_team(device: torch.device) -> Iterator[Team]:
         torch.cuda.set_device(device)
     starts_it = not distributed.is_initialized()
     if starts_it:
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        # The others wait for as long as the leader takes to evaluate.
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        distributed.init_process_group(backend, timeout=timedelta(hours=6))
     try:
         yield Team(device, distributed.get_rank(), distributed.get_world_size())
     finally:

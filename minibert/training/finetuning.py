@@ -14,7 +14,7 @@ from minibert.readers.lines import Source
 from minibert.tasks.task import check_max_length, check_vocabulary_fits
 from minibert.tasks.windows import Windower
 from minibert.tokenizer import BertTokenizer
-from minibert.training.loop import train_and_save
+from minibert.training.loop import seeding, train_and_save
 from minibert.training.recipe import Recipe
 from minibert.training.run import Epoch, Run
 from minibert.training.supervised import OBJECTIVES
@@ -48,8 +48,7 @@ def finetune(
     kind = OBJECTIVES[dataset.task]
     labels, problem_type = kind.head_settings(dataset, held_out)
 
-    with torch.random.fork_rng(devices=[]):  # the caller's random numbers go on as they were
-        torch.manual_seed(recipe.seed)
+    with seeding(recipe.seed):
         tokenizer = BertTokenizer.from_pretrained(model)
         bert = _with_head(kind.task_class.model_class, model, labels, problem_type)
         check_vocabulary_fits(bert, tokenizer)
@@ -72,7 +71,9 @@ def _with_head(
 ) -> BertPreTrainedModel:
     """A head that was trained for these very labels is kept. Any other starts afresh."""
     saved = BertConfig.from_pretrained(name).id2label
-    is_same = sorted(saved.values()) == sorted(labels) or not labels
+    is_same = (
+        sorted(map(str.casefold, saved.values())) == sorted(map(str.casefold, labels)) or not labels
+    )
     id2label = saved if is_same else dict(enumerate(labels))
     model = model_class.from_pretrained(name, id2label=id2label, problem_type=problem_type)
     if not is_same:

@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from tqdm import tqdm
 
+from minibert.config import LARGEST
 from minibert.errors import TrainingError
 from minibert.pretrained import BertPreTrainedModel
 from minibert.tokenizer import BertTokenizer
@@ -84,7 +85,8 @@ def train_and_save(
     origin: str,
 ) -> list[Epoch]:
     """Train unless this very run has finished before, and return its history."""
-    facts = {"model": origin, "size": model.num_parameters(), "data": objective.fingerprint}
+    sizes = {name: getattr(model.config, name) for name in LARGEST}
+    facts = {"model": origin, "sizes": sizes, "data": objective.fingerprint}
     with join_team(device) as team:
         if run.begin(recipe, team.leads, **facts):
             train(model, objective, recipe, run, team)
@@ -137,6 +139,15 @@ def recomputing(model: BertPreTrainedModel) -> Iterator[None]:
     finally:
         for layer in layers:
             del layer.forward
+
+
+@contextmanager
+def seeding(seed: int) -> Iterator[None]:
+    """Seed torch for a block. Afterwards the caller's random numbers go on as they were."""
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus):
+        torch.manual_seed(seed)
+        yield
 
 
 @contextmanager

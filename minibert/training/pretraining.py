@@ -23,7 +23,7 @@ from minibert.tasks.task import check_max_length, check_vocabulary_fits
 from minibert.tasks.windows import Windower
 from minibert.tokenizer import BertTokenizer
 from minibert.training.corpus import Corpus
-from minibert.training.loop import train_and_save
+from minibert.training.loop import seeding, train_and_save
 from minibert.training.objective import SAMPLE_SIZE, Example, Objective, seeded, share, to_batch
 from minibert.training.recipe import PRETRAINING_DEFAULTS, Recipe
 from minibert.training.run import Epoch, Run
@@ -174,8 +174,7 @@ def pretrain(
     sources = [Source(path, encoding) for path in paths]
     held_out_sources = [] if eval is None else [Source(eval, encoding)]
 
-    with torch.random.fork_rng(devices=[]), ExitStack() as files:
-        torch.manual_seed(recipe.seed)
+    with seeding(recipe.seed), ExitStack() as files:
         tokenizer = BertTokenizer.from_pretrained(model)
         if config is None:
             bert = BertForPreTraining.from_pretrained(model, new_head=True)

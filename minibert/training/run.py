@@ -22,7 +22,7 @@ from minibert.training.recipe import Recipe
 
 STATE_FILE = "training-state.pt"
 STATE_VERSION = 1  # docs/training.md has the format; every earlier version must keep opening
-FINISHED_FILE = "training.json"
+RECORD_FILE = "training.json"
 MAY_CHANGE = ("save_every", "gradient_checkpointing", "accumulate")  # between a stop and a resume
 
 Epoch = dict[str, Any]  # a line of history.jsonl
@@ -47,7 +47,7 @@ class Run:
         if self.state_path.exists() and not (resume or overwrite):
             raise InputError(f"{folder} holds an unfinished run; add --resume, or --overwrite")
         could_be_ours = resume and (
-            self.state_path.exists() or (self.folder / FINISHED_FILE).exists()
+            self.state_path.exists() or (self.folder / RECORD_FILE).exists()
         )
         if not (overwrite or could_be_ours):
             hub.refuse_to_overwrite(self.folder)
@@ -58,14 +58,26 @@ class Run:
         self.identity = {
             key: value for key, value in asdict(recipe).items() if key not in MAY_CHANGE
         } | facts
-        if self.resume and not self.state_path.exists():
-            finished = hub.read_json(self.folder / FINISHED_FILE)
-            if finished.get("identity") == self.identity:
-                self.history = finished["history"]
-                return False
+        if self.resume and self.state_path.exists():
+            return True
+        earlier = hub.read_json(self.folder / RECORD_FILE) if self.resume else {}
+        if earlier.get("identity") != self.identity:
             if not self.overwrite:
                 hub.refuse_to_overwrite(self.folder)
+        elif earlier["finished"]:
+            self.history = earlier["history"]
+            return False
+        self._record(finished=False)
         return True
+
+    def _record(self, finished: bool) -> None:
+        """Written first and last, so that a resume can tell whose files these are."""
+        if self.writes:
+            with staged_file(self.folder / RECORD_FILE) as scratch:
+                write_json(
+                    scratch,
+                    {"identity": self.identity, "finished": finished, "history": self.history},
+                )
 
     def restore(self, model: nn.Module, optimizer: torch.optim.Optimizer) -> int:
         """Load the saved state, if there is one to resume from, and return the next step."""
@@ -142,15 +154,13 @@ class Run:
         with staged_folder(self.folder) as scratch:
             model.save_pretrained(scratch)
             tokenizer.save_pretrained(scratch)
-            write_json(
-                scratch / FINISHED_FILE, {"identity": self.identity, "history": self.history}
-            )
             if importlib.util.find_spec("matplotlib"):
                 from minibert.training.loss_curve import loss_curve
 
                 loss_curve(self.losses, self.history).savefig(scratch / "loss.png")
             written = [path.name for path in scratch.iterdir()]
         hub.remove_stale_files(self.folder, written)
-        self.state_path.unlink(missing_ok=True)
         for leftover in self.folder.glob(".partial-*"):  # of a run that was killed while saving
             shutil.rmtree(leftover)
+        self._record(finished=True)
+        self.state_path.unlink(missing_ok=True)

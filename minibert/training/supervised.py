@@ -4,7 +4,7 @@ and is scored through that class, so training and inference cannot drift apart."
 from abc import abstractmethod
 from bisect import bisect_left, bisect_right
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, chain, pairwise
 from typing import Any, ClassVar
 
 from minibert.errors import FileFormatError, InputError
@@ -119,9 +119,7 @@ class Entities(Supervised):
         return ["O", *(f"{prefix}-{kind}" for kind in kinds for prefix in "BI")], None
 
     def row_examples(self, row: Any) -> list[Example]:
-        words = list(map(self.ids, row.words))
-        ids = [token_id for word in words for token_id in word]
-        starts = list(accumulate(map(len, words), initial=0))
+        ids, starts = self._pieces(row.words)
         tags = ["O"] * len(ids)
         for kind, first, stop in tag_spans(row.tags):
             for token in range(starts[first], starts[stop]):
@@ -137,23 +135,23 @@ class Entities(Supervised):
         ]
 
     def evaluate(self, model: Any) -> metrics.Metrics:
-        sentences = [list(map(self.ids, row.words)) for row in self.scored_rows]
-        scores = self.reader(model).tag_probabilities(
-            [[i for word in words for i in word] for words in sentences]
-        )
-        found = []
-        for words, rows in zip(sentences, scores, strict=True):
-            starts = accumulate(map(len, words), initial=0)
-            found.append(
-                [
-                    self.labels[rows[at].argmax()] if word else "O"
-                    for word, at in zip(words, starts, strict=False)
-                ]
-            )
-        right = [row.tags for row in self.scored_rows]
-        return metrics.entity_metrics(
-            *([[tag.upper() for tag in tags] for tags in rows] for rows in (found, right))
-        )
+        sentences = [self._pieces(row.words) for row in self.scored_rows]
+        scores = self.reader(model).tag_probabilities([ids for ids, _ in sentences])
+        names = [label.upper() for label in self.labels]
+        found = [
+            [
+                names[rows[start].argmax()] if start < stop else "O"
+                for start, stop in pairwise(starts)
+            ]
+            for (_, starts), rows in zip(sentences, scores, strict=True)
+        ]
+        right = [[tag.upper() for tag in row.tags] for row in self.scored_rows]
+        return metrics.entity_metrics(found, right)
+
+    def _pieces(self, words: list[str]) -> tuple[list[int], list[int]]:
+        """A sentence's ids; and the token at which each word starts, and then their number."""
+        of_words = list(map(self.ids, words))
+        return list(chain(*of_words)), list(accumulate(map(len, of_words), initial=0))
 
 
 class Answers(Supervised):
@@ -167,16 +165,14 @@ class Answers(Supervised):
         # SQuAD itself has a few questions past the usual 64 tokens, and none may be cut.
         self.longest_question = max(windower.max_length // 2, QUESTION_TOKENS)
         self.tokenize = lru_cache(maxsize=1)(windower.tokenizer.splitter().ids_and_offsets)
-        for dataset in filter(None, (train, held_out)):
-            for row in dataset.rows:
+        ids = windower.tokenizer.splitter().ids
+        for source, _, rows in filter(None, (train, held_out)):
+            for question, *_ in rows:
                 try:
-                    windower.question(
-                        windower.tokenizer.splitter().ids(row.question), [], self.longest_question
-                    )
+                    windower.question(ids(question), [], self.longest_question)
                 except InputError as error:
-                    raise FileFormatError(
-                        f"{dataset.source}, {row.question[:40]!r}: {error}"
-                    ) from error
+                    problem = f"the question {question[:40]!r} is too long; raise --max-length"
+                    raise FileFormatError(f"{source}: {problem}") from error
         super().__init__(train, held_out, labels, windower)
 
     def row_examples(self, row: Any) -> list[Example]:

@@ -159,7 +159,7 @@ def test_added_tokens_here_and_through_each_others_files(tmp_path):
     ours, theirs = (kind.from_pretrained("bert-base-uncased") for kind in kinds)
     for tokenizer, folder in ((ours, "ours"), (theirs, "theirs")):
         tokenizer.add_tokens(["zorb", "zorbs", "Quux", "new york", "É中", "하"])
-        tokenizer.add_tokens(["<Q>"], special_tokens=True)
+        tokenizer.add_special_tokens({"additional_special_tokens": ["<Q>"]})
         tokenizer.save_pretrained(tmp_path / folder)
     ours_from_theirs = BertTokenizer.from_pretrained(tmp_path / "theirs")
     theirs_from_ours = transformers.AutoTokenizer.from_pretrained(tmp_path / "ours")
