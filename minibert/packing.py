@@ -27,9 +27,9 @@ class Packing:
         self.mask = mask  # [B, S], True at real tokens
         self.reads = reads
         # Sorted, so that sentences of one length lie together and can share an attention call.
-        self._lengths, self.order = mask.sum(dim=1).sort(descending=True, stable=True)
-        rank, column = mask[self.order].nonzero(as_tuple=True)
-        self.index = self.order[rank] * mask.shape[1] + column  # [T], into the flattened rectangle
+        self._lengths, order = mask.sum(dim=1).sort(descending=True, stable=True)
+        rank, column = mask[order].nonzero(as_tuple=True)
+        self.index = order[rank] * mask.shape[1] + column  # [T], into the flattened rectangle
 
     def pack(self, padded: Tensor) -> Tensor:
         """[B, S, ...] -> [T, ...]"""
@@ -54,7 +54,7 @@ class Packing:
     def boundaries(self) -> Tensor:
         """The packed row at which each sentence starts, and then T."""
         starts = list(accumulate(self.lengths, initial=0))
-        return torch.tensor(starts, dtype=torch.int32, device=self.mask.device)
+        return torch.tensor(starts, dtype=torch.int32, device=self.index.device)
 
     @cached_property
     def shelves(self) -> tuple[Tensor, Tensor]:

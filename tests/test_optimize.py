@@ -30,6 +30,7 @@ def path(request, monkeypatch):
     if request.param == "public":
         monkeypatch.setattr(onednn, "suits", lambda dtype: False)
     monkeypatch.setattr(encoder, "CPU_CHUNK", 16)
+    monkeypatch.setattr(encoder, "EXACT_UP_TO", 10)
 
 
 def cosine(a, b, mask):

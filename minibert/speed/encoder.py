@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from minibert.errors import InputError
 from minibert.model import BertEncoder
@@ -15,6 +16,17 @@ from minibert.speed.graphs import GraphCache
 # Tokens in a chunk. On a CPU, activations then stay in the cache from one step to the next.
 CPU_CHUNK = 1024
 GPU_CHUNK = 65536
+# oneDNN builds and keeps a kernel for each number of rows that it meets. So that there are few,
+# a large chunk is filled up with one short sentence of zeros.
+ROW_MULTIPLE = 32
+EXACT_UP_TO = 256
+
+
+class Chunk(Packing):
+    """Some sentences of a batch. Their lengths are all that the attention kernels ask for."""
+
+    def __init__(self, lengths: list[int], batch: Packing) -> None:
+        self.lengths, self.index = lengths, batch.index[:0]  # the index gives only the device
 
 
 class ChunkedEncoder(BertEncoder):
@@ -44,13 +56,15 @@ class ChunkedEncoder(BertEncoder):
             return self.graphs.run(self._all_rows, hidden, packing).float(), None, None
         result = torch.zeros_like(hidden, dtype=torch.float32)
         is_read = _is_read(packing)
-        for rows, chunk in _chunks(packing, CPU_CHUNK if hidden.is_cpu else GPU_CHUNK):
+        for rows, lengths in _chunks(packing.lengths, CPU_CHUNK if hidden.is_cpu else GPU_CHUNK):
+            part, count = hidden[rows], sum(lengths)
+            if hidden.is_cpu and count > EXACT_UP_TO and (spare := -count % ROW_MULTIPLE):
+                part, lengths = functional.pad(part, (0, 0, 0, spare)), [*lengths, spare]
+            chunk = Chunk(lengths, packing)
             if is_read is None:
-                result[rows] = self._all_rows(hidden[rows], chunk)
-            else:
-                read = is_read[rows].nonzero().flatten()
-                if len(read):
-                    result[rows][read] = self._some_rows(hidden[rows], chunk, read).float()
+                result[rows] = self._all_rows(part, chunk)[:count]
+            elif len(read := is_read[rows].nonzero().flatten()):
+                result[rows][read] = self._some_rows(part, chunk, read).float()
         return result, None, None
 
     def _all_rows(self, hidden: Tensor, packing: Packing) -> Tensor:
@@ -80,16 +94,13 @@ def _is_read(packing: Packing) -> Tensor | None:
     return packing.pack(packing.mask.cumsum(dim=1) == 1) if packing.reads == "first" else None
 
 
-def _chunks(packing: Packing, size: int) -> Iterator[tuple[slice, Packing]]:
-    """Whole sentences, about `size` tokens at a time: their packed rows, and their own packing."""
-    total = len(packing.index)
-    if 0 < total <= size:
-        yield slice(0, total), packing
-        return
+def _chunks(lengths: list[int], size: int) -> Iterator[tuple[slice, list[int]]]:
+    """Whole sentences, about `size` tokens at a time: their packed rows, and their lengths."""
+    total = sum(lengths)
     size = total // -(-total // size) if total else size  # even chunks, with no small remainder
     first = start = stop = 0
-    for last, length in enumerate(packing.lengths, start=1):
+    for last, length in enumerate(lengths, start=1):
         stop += length
         if stop - start >= size or stop == total:
-            yield slice(start, stop), Packing(packing.mask[packing.order[first:last]])
+            yield slice(start, stop), lengths[first:last]
             first, start = last, stop
