@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench.race import mebibytes, print_table
+from bench.race import mebibytes, new_worker, print_table
 from minibert.defaults import CHECKPOINTS
 
 QUESTION = "The capital of France is [MASK]."
@@ -33,7 +33,7 @@ def suite(texts, settings):
     if not importlib.util.find_spec("sentence_transformers"):
         return
     rows = []
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch, new_worker() as worker:
         file, vectors = str(Path(scratch, "lines.txt")), str(Path(scratch, "vectors.npy"))
         Path(file).write_text("\n".join(texts.sentences[-256:]), encoding="utf-8")
         lines = f"sorted(open({file!r}).read().splitlines(), key=len)"
@@ -54,10 +54,8 @@ def suite(texts, settings):
             ),
         }
         for title, (ours, peer) in commands.items():
-            rounds = [
-                (measure(["-c", peer]), measure(["-m", "minibert", *ours]))
-                for _ in range(settings.rounds)
-            ]
+            both = [["-c", peer], ["-m", "minibert", *ours]]
+            rounds = [list(worker.map(measure, both)) for _ in range(settings.rounds)]
             best = list(map(min, zip(*rounds, strict=True)))
             cells = [f"{seconds:.2f} s, {memory:,.0f} MiB" for seconds, memory in best]
             rows.append([title, *cells, f"{best[0][0] / best[1][0]:.2f}×"])

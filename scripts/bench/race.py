@@ -41,6 +41,11 @@ class Contestant(NamedTuple):
 _worker: dict[str, Any] = {}
 
 
+def new_worker() -> ProcessPoolExecutor:
+    """A child inherits its parent's peak memory, so workers come from a small fork server."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"))
+
+
 def _load(contestant: Contestant) -> None:
     _worker["attempts_for"] = contestant.load()
 
@@ -107,8 +112,7 @@ def race(
         return
     cells: list[list[str]] = [[] for _ in contestants]
     with ExitStack() as stack:
-        spawn = multiprocessing.get_context("spawn")
-        workers = [stack.enter_context(ProcessPoolExecutor(1, spawn)) for _ in contestants]
+        workers = [stack.enter_context(new_worker()) for _ in contestants]
         for worker, contestant in zip(workers, contestants, strict=True):
             worker.submit(_load, contestant).result()
         for workload in workloads.values():
