@@ -142,19 +142,28 @@ def _from_cache(name: str, needs: list[str], hub: dict[str, Any]) -> Path | None
 
 
 def _fetch(name: str, with_weights: bool, hub: dict[str, Any]) -> Path:
-    from huggingface_hub import errors, get_cached_repo_tree, snapshot_download
+    from huggingface_hub import errors, get_cached_repo_tree, hf_hub_download, snapshot_download
+    from tqdm.auto import tqdm
+
+    class NoBar(tqdm):  # type: ignore[type-arg]
+        """A snapshot's stacked bars would garble our output. Only the weights get a bar."""
+
+        def __init__(self, *args: Any, **options: Any) -> None:
+            options["disable"] = True
+            super().__init__(*args, **options)
 
     try:
-        folder = Path(snapshot_download(name, allow_patterns=SETTINGS_FILES, **hub))
+        folder = Path(
+            snapshot_download(name, allow_patterns=SETTINGS_FILES, tqdm_class=NoBar, **hub)
+        )
         if with_weights:
             hub = {**hub, "revision": folder.name}  # the same commit, should the branch move
             tree = get_cached_repo_tree(name, revision=folder.name, cache_dir=hub.get("cache_dir"))
             published = {file.path for file in tree}
-            entry = [file for file in WEIGHTS_FILES if file in published][:1]
-            if entry:
-                snapshot_download(name, allow_patterns=entry, **hub)
-            if shards := [file.name for file in weight_files(folder) if not file.exists()]:
-                snapshot_download(name, allow_patterns=shards, **hub)
+            if entry := next((file for file in WEIGHTS_FILES if file in published), None):
+                hf_hub_download(name, entry, **hub)
+            for shard in weight_files(folder):
+                hf_hub_download(name, shard.name, **hub)
         return folder
     except errors.RevisionNotFoundError as error:
         raise CheckpointError(f"{name} has no revision {hub['revision']}; check it") from error

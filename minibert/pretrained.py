@@ -203,7 +203,9 @@ class BertPreTrainedModel(nn.Module):
             try:
                 save_file(weights, scratch / "model.safetensors", metadata={"format": "pt"})
             except SafetensorError as error:  # it reports a full disk as an error of its own
-                raise CheckpointError(f"cannot write to {folder}: {error}") from error
+                raise CheckpointError(
+                    f"cannot write the weights ({error}); free some disk space"
+                ) from error
             # safetensors makes its file private; other users should read it as they do the config.
             (scratch / "model.safetensors").chmod((scratch / "config.json").stat().st_mode)
 
