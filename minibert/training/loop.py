@@ -28,6 +28,8 @@ def train(
 ) -> None:
     optimizer = make_optimizer(model.to(team.device), recipe)
     start = run.restore(model, optimizer)
+    if team.size == 1 and team.device.type == "cpu":
+        keep_gradient_memory(model)
     runner = team.wrap(model.train())
     steps_per_epoch = math.ceil(objective.size / recipe.batch_size)
     steps = recipe.epochs * steps_per_epoch
@@ -65,7 +67,7 @@ def train(
             for group in optimizer.param_groups:
                 group["lr"] = recipe.rate(step, steps)
             optimizer.step()
-            optimizer.zero_grad()
+            optimizer.zero_grad(set_to_none=False)
             run.losses.append(loss)
             bar.set_postfix_str(f"epoch {epoch + 1}, loss {loss:.3f}", refresh=False)
             if number + 1 == steps_per_epoch and team.leads:
@@ -105,6 +107,14 @@ def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
         {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, recipe.learning_rate, eps=1e-6, fused=True)
+
+
+def keep_gradient_memory(model: BertPreTrainedModel) -> None:
+    """On a CPU, fresh memory for the gradients costs a tenth of a step. So they are made once,
+    and the word table, of which a batch touches few rows, adds only those rows to its own."""
+    for parameter in model.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    model.get_input_embeddings().sparse = True
 
 
 def backward(

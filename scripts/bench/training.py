@@ -36,12 +36,13 @@ def ours(precision):
     model = minibert.BertForSequenceClassification.from_pretrained(BERT, num_labels=2).train()
     recipe, team = minibert.Recipe(precision=precision), Team(torch.device("cpu"))
     optimizer = loop.make_optimizer(model, recipe)
+    loop.keep_gradient_memory(model)
 
     def step(batch):
         loop.backward(model, Unscored([]), batch, recipe, team)
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
-        optimizer.zero_grad()
+        optimizer.zero_grad(set_to_none=False)
 
     def example(text, label):
         return Example(
