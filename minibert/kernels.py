@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from minibert import onednn
+from minibert import bands, onednn
 from minibert.packing import Packing
 
 
@@ -85,7 +85,10 @@ _differentiable_linear: Callable[..., Tensor] = _OneDnnLinear.apply
 def attention(
     query: Tensor, key: Tensor, value: Tensor, packing: Packing, dropout: float
 ) -> Tensor:
-    """softmax(QKᵀ / √D) V within each sentence. All four tensors are [T, N, D]."""
+    """softmax(QKᵀ / √D) V within each sentence. All four tensors are [T, N, D].
+
+    An optimised model may put spare rows after the last sentence. Their result means nothing.
+    """
     if torch.compiler.is_compiling():  # one graph should serve every mix of lengths
         visible = packing.mask[:, :, None] == packing.mask[:, None, :]
         return _masked_attention(query, key, value, packing.index, visible, dropout)
@@ -98,6 +101,8 @@ def attention(
         context = varlen_attn(query, key, value, starts, starts, longest, longest)
         assert isinstance(context, Tensor)
         return context
+    if not dropout and bands.suit(query, key, value, packing.lengths):
+        return bands.attention(query, key, value, packing.lengths)
     # Many small calls are slow on a GPU, and anywhere if each leaves a graph for the way back.
     calls_are_dear = not query.is_cpu or (query.requires_grad and packing.lengths[0] <= 96)
     if calls_are_dear and len(packing.runs) > 1:
@@ -121,31 +126,21 @@ def _attention_by_runs(
     query: Tensor, key: Tensor, value: Tensor, packing: Packing, dropout: float
 ) -> Tensor:
     """Sentences of one length form a rectangle with no padding, so they need no mask."""
-    if len(packing.runs) == 1:
-        return _rectangle_attention(packing.runs[0], query, key, value, dropout=dropout)
     sizes = [count * length for count, length in packing.runs]
-    runs = zip(packing.runs, query.split(sizes), key.split(sizes), value.split(sizes), strict=True)
-    return torch.cat([_rectangle_attention(*run, dropout=dropout) for run in runs])
+    if sizes == [len(query)]:
+        return _rectangle_attention(packing.runs[0], query, key, value, dropout)
+    q, k, v = (x.split([*sizes, len(x) - sum(sizes)]) for x in (query, key, value))
+    runs = zip(packing.runs, q, k, v, strict=False)  # the last part is the spare rows
+    return torch.cat([*(_rectangle_attention(*run, dropout) for run in runs), v[-1]])
 
 
-def _rectangle_attention(shape: tuple[int, int], *packed: Tensor, dropout: float) -> Tensor:
-    (count, length), (_, heads, size) = shape, packed[0].shape
-    q, k, v = (x.view(count, length, heads, size).transpose(1, 2) for x in packed)
-    if not dropout and count * length >= 48 and _products_beat_fused(q):
-        q, k, v = (x.reshape(-1, length, size) for x in (q, k, v))  # [count * N, length, D]
-        scores = torch.baddbmm(q.new_empty(()), q, k.mT, beta=0, alpha=size**-0.5)
-        # On short rows torch's float32 softmax is the faster by more than the casts cost.
-        weights = (scores.float() if length <= 256 else scores).softmax(dim=2).to(v.dtype)
-        context = torch.bmm(weights, v).view(count, heads, length, size)
-    else:
-        context = functional.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
+def _rectangle_attention(
+    shape: tuple[int, int], query: Tensor, key: Tensor, value: Tensor, dropout: float
+) -> Tensor:
+    _, heads, size = query.shape
+    q, k, v = (x.view(*shape, heads, size).transpose(1, 2) for x in (query, key, value))
+    context = functional.scaled_dot_product_attention(q, k, v, dropout_p=dropout)
     return context.transpose(1, 2).flatten(0, 1)
-
-
-def _products_beat_fused(query: Tensor) -> bool:
-    """Two plain products use AMD's bfloat16 instructions, which torch's fused kernel does not."""
-    is_amd = query.dtype == torch.bfloat16 and onednn.takes(query, torch.float32)
-    return is_amd and onednn.suits(torch.bfloat16)
 
 
 def _masked_attention(

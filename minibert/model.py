@@ -73,13 +73,14 @@ class BertSelfAttention(nn.Module):
         self.dropout = Dropout(config.attention_probs_dropout_prob)
 
     def project(self, hidden: Tensor) -> tuple[Tensor, ...]:
-        return self.query(hidden), self.key(hidden), self.value(hidden)  # [T, H] each
+        projected = self.query(hidden), self.key(hidden), self.value(hidden)  # [T, H] each
+        # Each head gets its own D of the H columns: [T, H] -> [T, N, D].
+        return tuple(x.unflatten(1, (-1, self.head_size)) for x in projected)
 
     def forward(
         self, hidden: Tensor, packing: Packing, output_attentions: bool = False
     ) -> tuple[Tensor, Tensor | None]:
-        # Each head gets its own D of the H columns: [T, H] -> [T, N, D].
-        query, key, value = (x.unflatten(1, (-1, self.head_size)) for x in self.project(hidden))
+        query, key, value = self.project(hidden)
         if output_attentions or self.by_hand:
             context, weights = self.attend(query, key, value, packing)
         else:  # the same result from a fused kernel, which never stores the weights

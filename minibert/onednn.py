@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-INT8_ZERO = 128  # the unsigned byte that stands for zero
+ROW_TRAILER = 8  # bytes; see quantize_rows
 
 
 def _cpu() -> Any:
@@ -38,18 +39,26 @@ def suits(dtype: torch.dtype) -> bool:
 
 
 def _multiplies_rightly(dtype: torch.dtype) -> bool:
-    x = torch.tensor([[127, 127, -127, 5], [0, 1, 2, -3]], dtype=dtype, device="cpu")
-    expected = (x.long() @ x.long().T).float()
+    x = torch.tensor([[127, 127, -128, 5], [0, 1, 2, -3]], dtype=dtype, device="cpu")
     if dtype == torch.int8:
-        unsigned = (x.long() + INT8_ZERO).to(torch.uint8)
+        row = x[:1].float()
+        levels, step, lowest = quantize_rows(row)
+        weight = prepack(x)
         scales = torch.ones(2, dtype=torch.float32, device="cpu")
-        return torch.equal(int8_linear(unsigned, prepack(x), scales, scales.long() * 0), expected)
-    return all(torch.equal(linear(x, w, None), expected.to(dtype)) for w in (x, prepack(x)))
+        product = int8_linear(levels, weight, scales, scales.long() * 0)
+        return torch.equal(product * step + lowest * x.sum(dim=1), row @ x.float().T)
+    expected = (x.long() @ x.long().T).to(dtype)
+    results = [linear(x, x, None), linear(x, prepack(x), None)]
+    if dtype == torch.float32:
+        results.append(grouped_linear(x[:, None], x[None], x.new_zeros(1, 2))[:, 0])
+        results.append(grouped_product(x[:, None], x.T.contiguous()[None])[:, 0])
+    return all(torch.equal(result, expected) for result in results)
 
 
 def prepack(weight: Tensor) -> Tensor:
     """The weight in the blocked layout that oneDNN would otherwise build at every call."""
     if weight.dtype == torch.int8:
+        weight = functional.pad(weight, (0, ROW_TRAILER))  # zeros, which cancel the trailer
         return torch.ops.onednn.qlinear_prepack(weight.contiguous(), [256, weight.shape[1]])
     return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 256)
 
@@ -57,28 +66,78 @@ def prepack(weight: Tensor) -> Tensor:
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
     """x Wᵀ + b, with GELU applied while each tile is still in registers. It has no gradient."""
     then, approximation = ("gelu", "none") if gelu else ("none", "")
-    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, then, [], approximation)
+    return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, then, [], approximation)
 
 
-def int8_linear(x: Tensor, weight: Tensor, row_scales: Tensor, row_zeros: Tensor) -> Tensor:
-    """(x - INT8_ZERO) Wᵀ in float32, with a scale for each row of the prepacked W.
+# torch offers no batched float32 product on oneDNN. But a 1 × 1 convolution in G groups is one:
+# each of its R pixels is a row, and each group has a matrix of its own.
 
-    x must be unsigned: given signed bytes, the operator runs thousands of times slower.
-    """
-    return torch.ops.onednn.qlinear_pointwise(
-        x,
-        1.0,
-        INT8_ZERO,
-        weight,
-        row_scales,
-        row_zeros,
-        None,
-        1.0,
-        0,
-        torch.float32,
+
+def grouped_linear(x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    """x Wᵀ + b in each group: [R, G, K], [G, M, K] and G × M biases -> [R, G, M]."""
+    image = torch.ops.mkldnn._convolution_pointwise.default(
+        _as_image(x),
+        _as_filters(weights),
+        bias.flatten(),
+        [0, 0],
+        [1, 1],
+        [1, 1],
+        len(weights),
         "none",
         [],
         "",
+    )
+    return _as_rows(image, len(weights))
+
+
+def grouped_product(x: Tensor, weights: Tensor) -> Tensor:
+    """x W in each group: [R, G, K] and [G, K, M] -> [R, G, M]."""
+    image = torch.ops.mkldnn._convolution_transpose_pointwise.default(
+        _as_image(x),
+        _as_filters(weights),
+        None,
+        [0, 0],
+        [0, 0],
+        [1, 1],
+        [1, 1],
+        len(weights),
+        "none",
+        [],
+        "",
+    )
+    return _as_rows(image, len(weights))
+
+
+def _as_image(x: Tensor) -> Tensor:
+    return x.view(1, len(x), 1, -1).permute(0, 3, 1, 2)  # channels last, so nothing moves
+
+
+def _as_filters(weights: Tensor) -> Tensor:
+    return weights.view(-1, weights.shape[2], 1, 1)
+
+
+def _as_rows(image: Tensor, groups: int) -> Tensor:
+    return image.permute(0, 2, 3, 1).view(image.shape[2], groups, -1)
+
+
+def quantize_rows(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Bytes, steps and lowest values such that x ≈ bytes × step + lowest, row by row.
+
+    The operator was made to shrink embedding tables. It does in one pass what takes public ones
+    five, and puts each row's two floats in a trailer after its bytes.
+    """
+    levels = torch.ops.quantized.embedding_bag_byte_prepack.default(x)  # [T, K + 8]
+    trailer = (
+        levels[:, -ROW_TRAILER:].clone(memory_format=torch.contiguous_format).view(torch.float32)
+    )
+    step, lowest = trailer.chunk(2, dim=1)
+    return levels, step, lowest
+
+
+def int8_linear(levels: Tensor, weight: Tensor, row_scales: Tensor, row_zeros: Tensor) -> Tensor:
+    """The bytes of `quantize_rows` times Wᵀ, in float32, with a scale for each row of W."""
+    return torch.ops.onednn.qlinear_pointwise.default(
+        levels, 1.0, 0, weight, row_scales, row_zeros, None, 1.0, 0, torch.float32, "none", [], ""
     )
 
 

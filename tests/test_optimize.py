@@ -10,7 +10,7 @@ import torch
 from support import SENTENCES, gap, random_batch, real_tokenizers, tiny_model
 
 from minibert import BertModel, InputError, kernels, onednn, optimize
-from minibert.speed import encoder, graphs
+from minibert.speed import encoder, graphs, int8
 
 PRECISIONS = ["float32", "bfloat16", "int8"]
 HEADS = [
@@ -29,7 +29,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 def path(request, monkeypatch):
     if request.param == "public":
         monkeypatch.setattr(onednn, "suits", lambda dtype: False)
-    monkeypatch.setattr(encoder, "CPU_CHUNK", 16)
+    monkeypatch.setattr(encoder, "CPU_CHUNK", 1024)
     monkeypatch.setattr(encoder, "EXACT_UP_TO", 10)
 
 
@@ -94,6 +94,34 @@ def test_both_int8_paths_round_alike(monkeypatch):
     private = optimize(tiny_model(), "int8").encoder.layer[0].intermediate
     monkeypatch.setattr(onednn, "suits", lambda dtype: False)
     assert gap(optimize(tiny_model(), "int8").encoder.layer[0].intermediate(x), private(x)) < 1e-4
+
+
+@pytest.mark.skipif(not onednn.suits(torch.int8), reason="needs VNNI")
+def test_the_fused_quantizer_equals_the_public_one():
+    x = torch.randn(50, 37, generator=torch.Generator().manual_seed(0))
+    x[0], x[1], x[2, 5] = 0, -3, 1e4  # rows with no span, and one with a spike
+    (fused, *fused_scales), (levels, *scales) = onednn.quantize_rows(x), int8.quantize_rows(x)
+    assert torch.equal(fused[:, :37].float(), levels)
+    torch.testing.assert_close(fused_scales, scales)
+    step, lowest = scales
+    assert ((levels * step + lowest - x).abs() <= 0.501 * step).all()
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_batch_with_no_tokens(path, precision):
+    fast, ids = optimize(tiny_model(), precision), torch.zeros(2, 3, dtype=torch.long)
+    assert torch.equal(fast(ids, ids)[0], torch.zeros(2, 3, 32))
+    assert fast(ids[:0])[0].shape == (0, 3, 32)
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_large_batch_in_one_chunk_with_spare_rows(precision, autocast):
+    model, batch = tiny_model(max_position_embeddings=200), random_batch([150, 3, 131, 20, 17])
+    fast, expected = optimize(model, precision), model(**batch)[0]
+    with torch.autocast("cpu", enabled=autocast):
+        got = fast(**batch)[0]
+    assert cosine(got, expected, batch["attention_mask"]) > 0.999
 
 
 def test_a_missing_operator_selects_the_public_path(monkeypatch):

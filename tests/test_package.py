@@ -16,6 +16,7 @@ LEVELS = [
     "heads",
     "model",
     "kernels pretrained inputs",
+    "bands",
     "packing onednn checkpoint config outputs",
     "tokenizer readers figures",
     "hub terminal options",

@@ -1,4 +1,4 @@
-"""The model's own layers with less to do: chunks that fit the cache, and only the rows read."""
+"""The model's own layers with less to do: chunks of a bounded size, and only the rows read."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,36 +7,41 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from minibert import kernels
+from minibert.config import BertConfig
 from minibert.errors import InputError
 from minibert.model import BertEncoder
 from minibert.outputs import Layers
 from minibert.packing import Packing
 from minibert.speed.graphs import GraphCache
 
-# Tokens in a chunk. On a CPU, activations then stay in the cache from one step to the next.
-CPU_CHUNK = 1024
-GPU_CHUNK = 65536
+# The size of a chunk's widest activation, [T, I]. On a CPU it is 24 MB, or 2,048 tokens of
+# bert-base: glibc reuses no block over 32 MB, so each step would fault its pages in anew.
+CPU_CHUNK = 6 << 20
+GPU_CHUNK = 192 << 20
 # oneDNN builds and keeps a kernel for each number of rows that it meets. So that there are few,
-# a large chunk is filled up with one short sentence of zeros.
+# a large chunk is filled up with spare rows of zeros.
 ROW_MULTIPLE = 32
 EXACT_UP_TO = 256
 
 
-class Chunk(Packing):
-    """Some sentences of a batch. Their lengths are all that the attention kernels ask for."""
-
-    def __init__(self, lengths: list[int], batch: Packing) -> None:
-        self.lengths, self.index = lengths, batch.index[:0]  # the index gives only the device
+def residual_dtype(products: torch.dtype) -> torch.dtype:
+    """bfloat16 and int8 are too coarse to carry a sum through all the layers."""
+    return torch.float16 if products == torch.float16 else torch.float32
 
 
 class ChunkedEncoder(BertEncoder):
     def __init__(
-        self, layers: nn.ModuleList, dtype: torch.dtype, graphs: GraphCache | None
+        self, layers: nn.ModuleList, config: BertConfig, device: torch.device, dtype: torch.dtype
     ) -> None:
+        """`dtype` is that of the layers' products."""
         nn.Module.__init__(self)
-        self.layer = layers
-        self.dtype = dtype  # of the residual stream
-        self.graphs = graphs
+        self.layer, self.device = layers, device
+        self.dtype = residual_dtype(dtype)
+        values = CPU_CHUNK if device.type == "cpu" else GPU_CHUNK
+        self.chunk_tokens = max(values // config.intermediate_size, 1)
+        can_record = kernels.has_varlen_attention(device, dtype, config.head_size)
+        self.graphs = GraphCache(config.max_position_embeddings) if can_record else None
 
     def forward(
         self,
@@ -54,13 +59,15 @@ class ChunkedEncoder(BertEncoder):
             return hidden.float(), states, maps
         if self.graphs is not None and self.graphs.wants(packing):
             return self.graphs.run(self._all_rows, hidden, packing).float(), None, None
-        result = torch.zeros_like(hidden, dtype=torch.float32)
         is_read = _is_read(packing)
-        for rows, lengths in _chunks(packing.lengths, CPU_CHUNK if hidden.is_cpu else GPU_CHUNK):
+        if is_read is None and 0 < len(hidden) <= EXACT_UP_TO:
+            return self._all_rows(hidden, packing).float(), None, None
+        result = torch.zeros_like(hidden, dtype=torch.float32)
+        for rows, lengths in _chunks(packing.lengths, self.chunk_tokens):
             part, count = hidden[rows], sum(lengths)
             if hidden.is_cpu and count > EXACT_UP_TO and (spare := -count % ROW_MULTIPLE):
-                part, lengths = functional.pad(part, (0, 0, 0, spare)), [*lengths, spare]
-            chunk = Chunk(lengths, packing)
+                part = functional.pad(part, (0, 0, 0, spare))
+            chunk = packing if count == len(hidden) else _packing_of(lengths, hidden.device)
             if is_read is None:
                 result[rows] = self._all_rows(part, chunk)[:count]
             elif len(read := is_read[rows].nonzero().flatten()):
@@ -81,10 +88,15 @@ class ChunkedEncoder(BertEncoder):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "ChunkedEncoder":
         """`.to()` and its kin end up here. Frozen weights cannot follow them."""
-        here = next(self.parameters()).new_zeros(0, dtype=torch.float32)
+        here = torch.zeros(0, dtype=torch.float32, device=self.device)
         if (fn(here).device, fn(here).dtype) != (here.device, here.dtype):
             raise InputError("an optimised model cannot be moved or cast; do so before optimize()")
         return self
+
+
+def _packing_of(lengths: list[int], device: torch.device) -> Packing:
+    columns = torch.arange(lengths[0], device=device)
+    return Packing(columns < columns.new_tensor(lengths)[:, None])
 
 
 def _is_read(packing: Packing) -> Tensor | None:

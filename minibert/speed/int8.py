@@ -1,6 +1,6 @@
 """8-bit matrix products that keep BERT's accuracy.
 
-Each token's vector is rounded to 255 levels between plus and minus its largest value. In BERT a
+Each token's vector is rounded to 256 levels between its lowest and highest value. In BERT a
 few channels are tens of times larger than the rest, which would leave the rest a level or two.
 Two changes of basis remove these outliers first, and neither alters the product x Wᵀ:
 
@@ -22,11 +22,10 @@ from minibert import onednn
 from minibert.model import BertModel
 from minibert.speed.linear import FrozenLinear
 
-LEVELS = 127
 BLOCK = 32  # channels rotated together: 16 loses accuracy, and 64 only costs time
 
 
-class Int8Linear(nn.Module):
+class Int8Linear:
     def __init__(
         self,
         weight: Tensor,
@@ -36,10 +35,8 @@ class Int8Linear(nn.Module):
         rotate: bool,
         gelu: bool,
     ) -> None:
-        super().__init__()
         self.gelu = gelu
         self.bias = bias.clone()
-        self.rounding = torch.full_like(weight[0], onednn.INT8_ZERO + 0.5)
         self.smoothing = None
         if channel_sizes is not None:  # meet halfway: x and W each take a root of the outlier
             channel_sizes = channel_sizes.clamp(min=channel_sizes.median() / 2 + 1e-6)
@@ -49,29 +46,34 @@ class Int8Linear(nn.Module):
         if self.rotation is not None:
             weight = self.rotation(weight)
 
-        steps = _steps(weight)
-        levels = (weight / steps).round()
-        self.weight_steps = steps.flatten()
+        # Weights are rounded once, row by row, to whole steps from -127 to 127.
+        self.weight_steps = weight.abs().amax(dim=1).clamp(min=1e-12) / 127
+        levels = (weight / self.weight_steps[:, None]).round()
         self.weight_zeros = torch.zeros_like(self.weight_steps, dtype=torch.long)
+        self.weight_sums = levels.sum(dim=1) * self.weight_steps
         self.prepacked = onednn.takes(weight, torch.int8)
-        self.weight = onednn.prepack(levels.to(torch.int8)) if self.prepacked else levels * steps
+        self.weight = onednn.prepack(levels.to(torch.int8)) if self.prepacked else levels
 
-    def forward(self, x: Tensor) -> Tensor:
+    def __call__(self, x: Tensor) -> Tensor:
         x = x.float() if self.smoothing is None else x * self.smoothing
         if self.rotation is not None:
             x = self.rotation(x)
-        steps = _steps(x)  # [T, 1]
-        # Casting drops the fraction, so adding a half rounds. torch casts fastest through int16.
-        scratch = None if self.rotation is None else x  # ours to overwrite
-        levels = torch.addcmul(self.rounding, x, steps.reciprocal(), out=scratch).to(torch.int16)
         if self.prepacked:
-            y = onednn.int8_linear(
-                levels.to(torch.uint8), self.weight, self.weight_steps, self.weight_zeros
-            )
+            levels, step, lowest = onednn.quantize_rows(x)
+            y = onednn.int8_linear(levels, self.weight, self.weight_steps, self.weight_zeros)
         else:  # the same rounded numbers, multiplied as floats
-            y = functional.linear(levels.float() - onednn.INT8_ZERO, self.weight)
-        torch.addcmul(self.bias, y, steps, out=y)
-        return torch.ops.aten.gelu_(y) if self.gelu else y
+            levels, step, lowest = quantize_rows(x)
+            y = functional.linear(levels, self.weight).mul_(self.weight_steps)
+        # x ≈ levels × step + lowest, so x Wᵀ ≈ y × step + lowest × (the sum of each row of W).
+        torch.addcmul(self.bias, y, step, out=y).addcmul_(lowest, self.weight_sums)
+        return torch.ops.aten.gelu_.default(y) if self.gelu else y
+
+
+def quantize_rows(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Whole levels from 0 to 255, and for each row the step between levels and its lowest value."""
+    lowest, highest = x.aminmax(dim=1, keepdim=True)
+    span = highest - lowest
+    return ((x - lowest) * (255 / (span + 1e-8))).round(), span / 255, lowest
 
 
 class Rotation:
@@ -82,12 +84,10 @@ class Rotation:
         matrix = torch.ones(1, 1, device=device)
         while len(matrix) < self.block:
             matrix = torch.kron(matrix.new_tensor([[1, 1], [1, -1]]), matrix) / math.sqrt(2)
-        self.multiply = FrozenLinear(
-            matrix, matrix.new_zeros(self.block), torch.float32, gelu=False
-        )
+        self.multiply = FrozenLinear(matrix, None, torch.float32, gelu=False)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.multiply.forward(x.reshape(-1, self.block)).view(x.shape)
+        return self.multiply(x.reshape(-1, self.block)).view(x.shape)
 
 
 def measure_channels(model: BertModel) -> dict[nn.Module, Tensor]:
@@ -119,12 +119,6 @@ def measure_channels(model: BertModel) -> dict[nn.Module, Tensor]:
     for hook in hooks:
         hook.remove()
     return sizes
-
-
-def _steps(x: Tensor) -> Tensor:
-    """The distance between two levels, for each row."""
-    largest = torch.maximum(x.amax(dim=1, keepdim=True), x.amin(dim=1, keepdim=True).neg_())
-    return largest.clamp_(min=1e-12).div_(LEVELS)
 
 
 def _root_mean_square(x: Tensor) -> Tensor:

@@ -1,21 +1,24 @@
 """optimize(): copy a model, and replace the parts of the copy that can go faster when frozen."""
 
 import copy
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from minibert import kernels, onednn
+from minibert import onednn
 from minibert.errors import InputError
 from minibert.model import BertModel, BertSelfAttention
 from minibert.options import check_precision
 from minibert.packing import Packing
 from minibert.pretrained import BertPreTrainedModel, Model
-from minibert.speed.encoder import ChunkedEncoder
-from minibert.speed.graphs import GraphCache
+from minibert.speed.encoder import ChunkedEncoder, residual_dtype
 from minibert.speed.int8 import Int8Linear, measure_channels
 from minibert.speed.linear import FrozenLinear
+
+Step = Callable[[Tensor], Tensor]
 
 
 class OptimizedBertModel(BertModel):
@@ -35,7 +38,7 @@ class OptimizedBertModel(BertModel):
 class FusedSelfAttention(BertSelfAttention):
     """Q, K and V from one product in place of three."""
 
-    def __init__(self, plain: BertSelfAttention, projection: nn.Module, dtype: torch.dtype) -> None:
+    def __init__(self, plain: BertSelfAttention, projection: Step, dtype: torch.dtype) -> None:
         nn.Module.__init__(self)
         self.head_size, self.by_hand = plain.head_size, False
         self.softmax, self.dropout = plain.softmax, plain.dropout
@@ -43,7 +46,9 @@ class FusedSelfAttention(BertSelfAttention):
         self.dtype = dtype  # that attention runs in
 
     def project(self, hidden: Tensor) -> tuple[Tensor, ...]:
-        return self.projection(hidden).to(self.dtype).chunk(3, dim=1)
+        tokens, size = hidden.shape
+        fused = self.projection(hidden).to(self.dtype)  # [T, 3H]
+        return fused.view(tokens, 3, size // self.head_size, self.head_size).unbind(1)
 
 
 def optimize(model: Model, precision: str = "float32") -> Model:
@@ -71,11 +76,7 @@ def optimize_sharing(model: Model, precision: str, shared: list[nn.Parameter]) -
     channel_sizes = measure_channels(bert) if dtype == torch.int8 else {}
     for layer in bert.encoder.layer:
         _swap_layer(layer, dtype, channel_sizes, fuse_gelu=config.hidden_act == "gelu")
-    residual_dtype = torch.float16 if dtype == torch.float16 else torch.float32
-    graphs = None
-    if kernels.has_varlen_attention(fast.device, dtype, config.head_size):
-        graphs = GraphCache(config.max_position_embeddings)
-    bert.encoder = ChunkedEncoder(bert.encoder.layer.to(residual_dtype), residual_dtype, graphs)
+    bert.encoder = ChunkedEncoder(bert.encoder.layer, config, fast.device, dtype)
     # glibc hands large freed blocks back to the system, and every layer then pays to fault them
     # in again, until it has once seen a block of this size freed. The pages are never touched.
     torch.empty(31 << 20, dtype=torch.uint8, device="cpu")
@@ -87,7 +88,7 @@ def optimize_sharing(model: Model, precision: str, shared: list[nn.Parameter]) -
 def _swap_layer(
     layer: Any, dtype: torch.dtype, channel_sizes: dict[nn.Module, Tensor], fuse_gelu: bool
 ) -> None:
-    def freeze(*linears: nn.Linear, gelu: bool = False, rotate: bool = True) -> nn.Module:
+    def freeze(*linears: nn.Linear, gelu: bool = False, rotate: bool = True) -> Step:
         if not all(isinstance(linear, nn.Linear) for linear in linears):
             raise InputError("optimize() would drop this model's adapters; merge them in first")
         weight = torch.cat([each.weight for each in linears]) if linears[1:] else linears[0].weight
@@ -104,8 +105,35 @@ def _swap_layer(
         attention_dtype = torch.bfloat16 if has_bfloat16 else torch.float32
     projection = freeze(attention.query, attention.key, attention.value)
     layer.attention.self = FusedSelfAttention(attention, projection, attention_dtype)
-    mixer.dense = freeze(mixer.dense, rotate=False)  # what attention gives has no outliers
-    layer.intermediate.dense = freeze(layer.intermediate.dense, gelu=fuse_gelu)
+    _swap(mixer, dense=freeze(mixer.dense, rotate=False))  # what attention gives has no outliers
     if fuse_gelu:
-        layer.intermediate.activation = nn.Identity()
-    layer.output.dense = freeze(layer.output.dense)
+        _swap(layer, intermediate=freeze(layer.intermediate.dense, gelu=True))
+    else:
+        _swap(layer.intermediate, dense=freeze(layer.intermediate.dense))
+    _swap(layer.output, dense=freeze(layer.output.dense))
+    for block in (mixer, layer.output):
+        norm = _frozen_norm(block.LayerNorm, residual_dtype(dtype))
+        _swap(block, LayerNorm=norm, dropout=_unchanged)
+
+
+def _swap(parent: nn.Module, **steps: Step) -> None:
+    """Replace child modules with plain functions. A module is slower to look up and to call,
+    which on one short sentence is felt."""
+    for name, step in steps.items():
+        delattr(parent, name)
+        setattr(parent, name, step)
+
+
+def _frozen_norm(norm: nn.LayerNorm, dtype: torch.dtype) -> Step:
+    weight, bias = norm.weight.to(dtype), norm.bias.to(dtype)
+    return partial(
+        torch.layer_norm,
+        normalized_shape=norm.normalized_shape,
+        weight=weight,
+        bias=bias,
+        eps=norm.eps,
+    )
+
+
+def _unchanged(x: Tensor) -> Tensor:
+    return x
