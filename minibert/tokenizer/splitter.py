@@ -150,7 +150,5 @@ class Splitter:
                 if ids[index] == self.unknown_id:
                     widths[index] = len(words[word_id])
         origins = self.normalizer.origins(text)
-        return [
-            (origins[end - width], origins[end - 1] + 1)
-            for width, end in zip(widths, accumulate(widths), strict=True)
-        ]
+        spans = pairwise(accumulate(widths, initial=0))
+        return [(origins[start], origins[end - 1] + 1) for start, end in spans]
