@@ -19,7 +19,9 @@ from torch import Tensor
 
 from minibert import onednn
 
-WIDTH_MULTIPLE = 16  # whole SIMD registers; and oneDNN keeps a kernel for each shape it meets
+# oneDNN builds and keeps a kernel for each shape that it meets, so there should be few.
+WIDTH_MULTIPLE = 16
+MOST_SENTENCES = 64
 FEWEST_TOKENS = {torch.bfloat16: 96, torch.float32: 256}  # below these, the extra steps cost more
 LARGEST_AREA = 1 << 17  # B × W × W, so that a band's scores stay in the cache
 LONGEST = 1024  # past this the scores take too much memory, and the fused kernel stores none
@@ -114,6 +116,7 @@ def _flat(index: np.ndarray) -> Tensor:
 def _group(lengths: tuple[int, ...]) -> Iterator[tuple[int, np.ndarray]]:
     """The width of each band, and the lengths of its sentences."""
     for width, alike in groupby(lengths, lambda length: length + -length % WIDTH_MULTIPLE):
-        members, most = np.array(list(alike)), max(LARGEST_AREA // width**2, 1)
+        members = np.array(list(alike))
+        most = min(max(LARGEST_AREA // width**2, 1), MOST_SENTENCES)
         for first in range(0, len(members), most):
             yield width, members[first : first + most]

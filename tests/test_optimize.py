@@ -29,7 +29,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 def path(request, monkeypatch):
     if request.param == "public":
         monkeypatch.setattr(onednn, "suits", lambda dtype: False)
-    monkeypatch.setattr(encoder, "CPU_CHUNK", 1024)
+    monkeypatch.setattr(encoder, "CPU_CHUNK", dict.fromkeys(encoder.CPU_CHUNK, 16))
     monkeypatch.setattr(encoder, "EXACT_UP_TO", 10)
 
 

@@ -15,10 +15,13 @@ from minibert.outputs import Layers
 from minibert.packing import Packing
 from minibert.speed.graphs import GraphCache
 
-# The size of a chunk's widest activation, [T, I]. On a CPU it is 24 MB, or 2,048 tokens of
-# bert-base: glibc reuses no block over 32 MB, so each step would fault its pages in anew.
-CPU_CHUNK = 6 << 20
-GPU_CHUNK = 192 << 20
+# Tokens in a chunk. Larger chunks take more memory and fewer calls; beside float32's slow
+# products, the calls hardly count.
+CPU_CHUNK = {torch.float32: 1024, torch.bfloat16: 2048, torch.int8: 2048}
+GPU_CHUNK = 65536
+# Values in a chunk's [T, I] on a CPU: 24 MB. glibc reuses no block over 32 MB, so each step would
+# fault its pages in anew.
+WIDEST_ACTIVATION = 6 << 20
 # oneDNN builds and keeps a kernel for each number of rows that it meets. So that there are few,
 # a large chunk is filled up with spare rows of zeros.
 ROW_MULTIPLE = 32
@@ -38,8 +41,9 @@ class ChunkedEncoder(BertEncoder):
         nn.Module.__init__(self)
         self.layer, self.device = layers, device
         self.dtype = residual_dtype(dtype)
-        values = CPU_CHUNK if device.type == "cpu" else GPU_CHUNK
-        self.chunk_tokens = max(values // config.intermediate_size, 1)
+        self.chunk_tokens = GPU_CHUNK
+        if device.type == "cpu":
+            self.chunk_tokens = min(CPU_CHUNK[dtype], WIDEST_ACTIVATION // config.intermediate_size)
         can_record = kernels.has_varlen_attention(device, dtype, config.head_size)
         self.graphs = GraphCache(config.max_position_embeddings) if can_record else None
 
