@@ -88,11 +88,15 @@ class BertConfig:
             config = cls(**known, extras=saved)
         except (ValueError, TypeError) as error:
             raise CheckpointError(f"{path}: {error}; mend or replace the file") from error
-        settings = asdict(config)
+        return config.overridden(**options)
+
+    def overridden(self, **options: Any) -> "BertConfig":
+        """A copy with other settings. Other labels replace the old ones whole."""
+        settings = asdict(self)
         relabelled = options.keys() & {"id2label", "label2id"}
-        if relabelled or options.get("num_labels", len(config.id2label)) != len(config.id2label):
+        if relabelled or options.get("num_labels", len(self.id2label)) != len(self.id2label):
             settings |= {"id2label": {}, "problem_type": None}
-        return cls(**settings | options)
+        return type(self)(**settings | options)
 
     def save_pretrained(self, folder: PathLike) -> None:
         with staged_file(Path(folder) / "config.json") as path:

@@ -129,7 +129,7 @@ class BertPreTrainedModel(nn.Module):
         new_head |= bool(options.keys() & {"num_labels", "id2label", "label2id"})
         saved = BertConfig.from_pretrained(name, **hub_options)
         if config is None:
-            config = BertConfig.from_pretrained(name, **hub_options, **options)
+            config = saved.overridden(**options)
         elif options:
             raise InputError(f"set {', '.join(options)} on the config that you pass")
         else:

@@ -10,10 +10,11 @@ from pathlib import Path
 import numpy as np
 
 import minibert
+from bench.ceiling import bare_products
 from bench.race import Attempt, Contestant, race
 from minibert.defaults import BERT, CHECKPOINTS
 
-SORTED_BATCH_SIZES = {"cpu": (1, 4, 8, 16, 32), "cuda": (16, 64, 256)}
+SORTED_BATCH_SIZES = {"cpu": (1, 2, 4, 8, 16, 32), "cuda": (16, 64, 256)}
 
 
 def attempt(rows, size, in_order, call, prepare=lambda batch: batch, to_numpy=np.asarray):
@@ -85,16 +86,34 @@ def in_onnx_runtime(path, threads):
     return lambda rows: best_sorted(rows, "cpu", lambda batch: session.run(None, batch)[0])
 
 
-def in_openvino(path, precision, threads):
+def in_openvino(path, precision, threads, streams):
+    """With one stream all cores share a batch. With several, each works on a batch of its own."""
     import openvino
 
     options = {
         "INFERENCE_PRECISION_HINT": precision,
         "INFERENCE_NUM_THREADS": threads,
-        "PERFORMANCE_HINT": "LATENCY",
+        "NUM_STREAMS": streams,
     }
-    request = openvino.Core().compile_model(path, "CPU", options).create_infer_request()
-    return lambda rows: best_sorted(rows, "cpu", lambda batch: request.infer(batch)[0])
+    model = openvino.Core().compile_model(path, "CPU", options)
+    if streams == 1:
+        request = model.create_infer_request()
+        return lambda rows: best_sorted(rows, "cpu", lambda batch: request.infer(batch)[0])
+    queue = openvino.AsyncInferQueue(model, streams)
+    queue.set_callback(lambda request, box: box.append(request.get_output_tensor(0).data.copy()))
+
+    def start(batch):
+        queue.start_async(batch, box := [])
+        return box
+
+    def finish(run):
+        boxes = run()
+        queue.wait_all()
+        return [output for (output,) in boxes]
+
+    return lambda rows: [
+        each._replace(run=partial(finish, each.run)) for each in best_sorted(rows, "cpu", start)
+    ]
 
 
 def export(name, folder):
@@ -138,6 +157,10 @@ def export(name, folder):
 
 
 def suite(title, name, texts, settings):
+    import torch
+
+    from minibert import onednn
+
     on_cpu = settings.device == "cpu"
     scale = 1 if on_cpu else 8
     encode = partial(minibert.BertTokenizer.from_pretrained(name).encode, truncation=True)
@@ -173,7 +196,9 @@ def suite(title, name, texts, settings):
                 contestants.append(Contestant(f"ONNX Runtime {label}", "onnxruntime", load))
             for label, hint in (("float32", "f32"), ("bfloat16", "bf16")):
                 load = partial(in_openvino, folder / "plain.onnx", hint, settings.threads)
-                contestants.append(Contestant(f"OpenVINO {label}", "openvino", load))
+                for streams in sorted({1, settings.threads}):
+                    row = f"OpenVINO {label}" + f", {streams} streams" * (streams > 1)
+                    contestants.append(Contestant(row, "openvino", partial(load, streams)))
         contestants.append(
             torch_contestant("**minibert** plain, file order", "minibert", None, "in order")
         )
@@ -181,6 +206,10 @@ def suite(title, name, texts, settings):
             contestants.append(
                 torch_contestant(f"**minibert** {precision}", "minibert", precision, "whole")
             )
+        for precision in ("float32", "bfloat16", "int8"):
+            if on_cpu and onednn.suits(getattr(torch, precision)):
+                load = partial(bare_products, name, precision)
+                contestants.append(Contestant(f"ceiling, {precision}", "minibert", load))
         race(title, contestants, workloads, settings)
 
 
