@@ -4,7 +4,8 @@ Packed sentences come longest first, so neighbours are nearly as long. A band is
 padded to one width W. Each head of each of its B sentences is then a [W, D] matrix, and all
 G = B × N of them are multiplied in one call. It has no gradient and no dropout.
 
-This pays on AMD processors, where torch's fused kernel uses neither AVX-512 nor bfloat16 products.
+This pays on AMD processors with AVX-512, where torch's fused kernel uses neither those
+instructions nor the bfloat16 ones.
 """
 
 import math
@@ -24,8 +25,9 @@ WIDTH_MULTIPLE = 16
 MOST_SENTENCES = 64
 FEWEST_TOKENS = {torch.bfloat16: 96, torch.float32: 256}  # below these, the extra steps cost more
 LARGEST_AREA = 1 << 17  # B × W × W, so that a band's scores stay in the cache
-LONGEST = 1024  # past this the scores take too much memory, and the fused kernel stores none
+LONGEST = 512  # past this, storing the scores costs more than the fused kernel, which stores none
 CONVOLVE_FROM = 128  # the width at which oneDNN's float32 products repay their cost to start
+NARROWEST_CONVOLVED = 256  # and the hidden size, N × D, at which they do
 FLOAT_SOFTMAX_UP_TO = 96  # on short rows torch's float32 softmax is worth two casts
 
 
@@ -38,10 +40,14 @@ class Band(NamedTuple):
 
 def suit(query: Tensor, key: Tensor, value: Tensor, lengths: list[int]) -> bool:
     """Whether bands can take these tensors, and are the fastest way."""
-    tokens, _, size = query.shape
+    tokens, heads, size = query.shape
+    if tokens < FEWEST_TOKENS.get(query.dtype, math.inf):
+        return False
+    would_convolve = query.dtype == torch.float32 and lengths[0] >= CONVOLVE_FROM
     return (
-        tokens >= FEWEST_TOKENS.get(query.dtype, math.inf)
-        and lengths[0] <= LONGEST
+        lengths[0] <= LONGEST
+        and (heads * size >= NARROWEST_CONVOLVED or not would_convolve)
+        and torch.backends.cpu.get_cpu_capability() == "AVX512"
         and onednn.takes(query, torch.float32)
         and onednn.suits(query.dtype)
         and not onednn.is_transforming()

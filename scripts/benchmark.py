@@ -3,6 +3,7 @@
     python scripts/benchmark.py DATA [--suites model tasks ...]
 
 DATA holds sst2/train.tsv, sst2/dev.tsv, xquad/xquad.en.json, wnut17/test.conll and udhr/*.txt.
+With no DATA it times random weights on random ids, which needs no network either.
 """
 
 import argparse
@@ -37,13 +38,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("data", type=Path)
-    parser.add_argument("--suites", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument("data", type=Path, nargs="?")
+    parser.add_argument("--suites", nargs="+", choices=SUITES, help="on DATA; all by default")
     parser.add_argument("--only", default="", help="a regular expression for the contestants")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--device", default="cpu", help="for the model and minilm suites")
+    parser.add_argument("--device", default="cpu", help="for the suites of the model call")
     args = parser.parse_args()
+    if args.suites and not args.data:
+        parser.error("--suites needs DATA")
 
     for name in ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS"):
         os.environ[name] = str(args.threads)
@@ -53,7 +56,9 @@ def main() -> None:
     )
     print(f"{platform.machine()}, {args.threads} threads; {', '.join(versions)}")
     settings = Settings(args.rounds, args.threads, args.device, args.only)
-    for name in args.suites:
+    if not args.data:
+        return models.random_suite(settings)
+    for name in args.suites or SUITES:
         SUITES[name](Texts(args.data), settings)
 
 

@@ -117,7 +117,7 @@ def test_a_batch_with_no_tokens(path, precision):
 @pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("autocast", [False, True])
 def test_a_large_batch_in_one_chunk_with_spare_rows(precision, autocast):
-    model, batch = tiny_model(max_position_embeddings=200), random_batch([150, 3, 131, 20, 17])
+    model, batch = tiny_model(max_position_embeddings=200), random_batch([100, 3, 91, 90, 17])
     fast, expected = optimize(model, precision), model(**batch)[0]
     with torch.autocast("cpu", enabled=autocast):
         got = fast(**batch)[0]

@@ -156,11 +156,7 @@ def export(name, folder):
         )
 
 
-def suite(title, name, texts, settings):
-    import torch
-
-    from minibert import onednn
-
+def text_suite(title, name, texts, settings):
     on_cpu = settings.device == "cpu"
     scale = 1 if on_cpu else 8
     encode = partial(minibert.BertTokenizer.from_pretrained(name).encode, truncation=True)
@@ -171,6 +167,32 @@ def suite(title, name, texts, settings):
         f"{32 * scale} paragraphs": encode((texts.paragraphs * 2)[-32 * scale :]),
         f"{len(long_rows)} × 512 tokens": encode(long_rows),
     }
+
+    race_models(title, name, workloads, settings)
+
+
+def random_suite(settings):
+    """bert-base with random weights on random ids, so that it needs no data and no network."""
+    ids = np.random.default_rng(0)
+    # A long tail, as the lengths of real texts have.
+    ragged = ids.lognormal(0, 0.45, 256)
+    ragged = np.diff((ragged.cumsum() / ragged.sum() * 30_000).round().astype(int), prepend=0)
+    shapes = {"1 × 16": [16], "256 ragged rows, 30,000 tokens": ragged, "64 × 512": [512] * 64}
+    workloads = {
+        title: [ids.integers(1, 30_000, length).tolist() for length in lengths]
+        for title, lengths in shapes.items()
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        minibert.BertModel(minibert.BertConfig()).save_pretrained(folder)
+        race_models("bert-base, random weights: the model call", folder, workloads, settings)
+
+
+def race_models(title, name, workloads, settings):
+    import torch
+
+    from minibert import onednn
+
+    on_cpu = settings.device == "cpu"
 
     def torch_contestant(label, library, precision, batching):
         return Contestant(
@@ -213,5 +235,5 @@ def suite(title, name, texts, settings):
         race(title, contestants, workloads, settings)
 
 
-bert_base = partial(suite, "bert-base: the model call", BERT)
-minilm = partial(suite, "MiniLM-L6: the model call", CHECKPOINTS["Embedder"])
+bert_base = partial(text_suite, "bert-base: the model call", BERT)
+minilm = partial(text_suite, "MiniLM-L6: the model call", CHECKPOINTS["Embedder"])
