@@ -89,6 +89,16 @@ def test_each_precision_on_each_path(path, precision, shape):
     assert cosine(got, model(**batch)[0], batch["attention_mask"]) > 0.999
 
 
+@pytest.mark.parametrize("precision", ["bfloat16", "int8"])
+def test_an_offset_shared_by_all_keys_costs_no_accuracy(path, precision):
+    """It changes no attention weight, but makes scores too large for bfloat16, as in e5-small."""
+    model, batch = tiny_model(), random_batch([60, 50, 40])
+    for layer in model.encoder.layer:
+        layer.attention.self.key.bias += 300
+    got = optimize(model, precision)(**batch)[0]
+    assert cosine(got, model(**batch)[0], batch["attention_mask"]) > 0.999
+
+
 def test_both_int8_paths_round_alike(monkeypatch):
     x = torch.randn(9, 32)
     private = optimize(tiny_model(), "int8").encoder.layer[0].intermediate

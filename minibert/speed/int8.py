@@ -12,14 +12,12 @@ A token is rounded by its own scale, so its batch has no say in it.
 """
 
 import math
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional
 
 from minibert import onednn
-from minibert.model import BertModel
 from minibert.speed.linear import FrozenLinear
 
 BLOCK = 32  # channels rotated together: 16 loses accuracy, and 64 only costs time
@@ -31,14 +29,15 @@ class Int8Linear:
         weight: Tensor,
         bias: Tensor,
         *,
-        channel_sizes: Tensor | None,
+        typical_inputs: Tensor | None,  # [T, K]
         rotate: bool,
         gelu: bool,
     ) -> None:
         self.gelu = gelu
         self.bias = bias.clone()
         self.smoothing = None
-        if channel_sizes is not None:  # meet halfway: x and W each take a root of the outlier
+        if typical_inputs is not None:  # meet halfway: x and W each take a root of the outlier
+            channel_sizes = _root_mean_square(typical_inputs)
             channel_sizes = channel_sizes.clamp(min=channel_sizes.median() / 2 + 1e-6)
             self.smoothing = (_root_mean_square(weight).clamp(min=1e-6) / channel_sizes).sqrt()
             weight = weight / self.smoothing
@@ -88,37 +87,6 @@ class Rotation:
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.multiply(x.reshape(-1, self.block)).view(x.shape)
-
-
-def measure_channels(model: BertModel) -> dict[nn.Module, Tensor]:
-    """The typical size of each input channel, for the linear layers that read a LayerNorm.
-
-    Which channels are large is a property of the weights far more than of the text, so
-    sentences of random tokens find them as well as real ones, and the user supplies no data.
-    """
-    config = model.config
-    width = min(48, config.max_position_embeddings)
-    lengths = torch.tensor([width // 4, width // 2, width, width]).clamp(min=1)
-    generator = torch.Generator().manual_seed(0)
-    if config.vocab_size >= 4000:  # Google's vocabularies have common tokens here, and these ids
-        ids = torch.randint(1000, 4000, (len(lengths), width), generator=generator)
-        ids[:, 0], ids[range(len(lengths)), lengths - 1] = 101, 102  # [CLS], [SEP]
-    else:
-        ids = torch.randint(config.vocab_size, (len(lengths), width), generator=generator)
-    mask = torch.arange(width) < lengths[:, None]
-
-    sizes = {}
-
-    def record(module: nn.Module, inputs: Any) -> None:
-        sizes[module] = _root_mean_square(inputs[0])
-
-    names = ("attention.self.query", "intermediate.dense")
-    readers = [layer.get_submodule(name) for layer in model.encoder.layer for name in names]
-    hooks = [reader.register_forward_pre_hook(record) for reader in readers]
-    model(ids.to(model.device), mask.to(model.device))
-    for hook in hooks:
-        hook.remove()
-    return sizes
 
 
 def _root_mean_square(x: Tensor) -> Tensor:

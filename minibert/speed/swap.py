@@ -15,8 +15,9 @@ from minibert.options import check_precision
 from minibert.packing import Packing
 from minibert.pretrained import BertPreTrainedModel, Model
 from minibert.speed.encoder import ChunkedEncoder, residual_dtype
-from minibert.speed.int8 import Int8Linear, measure_channels
+from minibert.speed.int8 import Int8Linear
 from minibert.speed.linear import FrozenLinear
+from minibert.speed.probe import typical_inputs
 
 Step = Callable[[Tensor], Tensor]
 
@@ -73,9 +74,9 @@ def optimize_sharing(model: Model, precision: str, shared: list[nn.Parameter]) -
     fast = copy.deepcopy(model, borrowed).float().eval().requires_grad_(False)
     bert, config, dtype = fast.base_model, fast.config, getattr(torch, precision)
 
-    channel_sizes = measure_channels(bert) if dtype == torch.int8 else {}
+    typical = {} if dtype == torch.float32 else typical_inputs(bert)
     for layer in bert.encoder.layer:
-        _swap_layer(layer, dtype, channel_sizes, fuse_gelu=config.hidden_act == "gelu")
+        _swap_layer(layer, dtype, typical, fuse_gelu=config.hidden_act == "gelu")
     bert.encoder = ChunkedEncoder(bert.encoder.layer, config, fast.device, dtype)
     # glibc hands large freed blocks back to the system, and every layer then pays to fault them
     # in again, until it has once seen a block of this size freed. The pages are never touched.
@@ -86,7 +87,7 @@ def optimize_sharing(model: Model, precision: str, shared: list[nn.Parameter]) -
 
 
 def _swap_layer(
-    layer: Any, dtype: torch.dtype, channel_sizes: dict[nn.Module, Tensor], fuse_gelu: bool
+    layer: Any, dtype: torch.dtype, typical: dict[nn.Module, Tensor], fuse_gelu: bool
 ) -> None:
     def freeze(*linears: nn.Linear, gelu: bool = False, rotate: bool = True) -> Step:
         if not all(isinstance(linear, nn.Linear) for linear in linears):
@@ -95,14 +96,16 @@ def _swap_layer(
         bias = torch.cat([each.bias for each in linears])
         if dtype != torch.int8:
             return FrozenLinear(weight.detach(), bias, dtype, gelu)
-        sizes = channel_sizes.get(linears[0])
-        return Int8Linear(weight, bias, channel_sizes=sizes, rotate=rotate, gelu=gelu)
+        rows = typical.get(linears[0])
+        return Int8Linear(weight, bias, typical_inputs=rows, rotate=rotate, gelu=gelu)
 
     attention, mixer = layer.attention.self, layer.attention.output
     attention_dtype = dtype
     if dtype == torch.int8:
         has_bfloat16 = onednn.takes(mixer.LayerNorm.weight, torch.bfloat16)
         attention_dtype = torch.bfloat16 if has_bfloat16 else torch.float32
+    if attention_dtype != torch.float32:
+        _centre_keys(attention.key, typical[attention.query])
     projection = freeze(attention.query, attention.key, attention.value)
     layer.attention.self = FusedSelfAttention(attention, projection, attention_dtype)
     _swap(mixer, dense=freeze(mixer.dense, rotate=False))  # what attention gives has no outliers
@@ -114,6 +117,13 @@ def _swap_layer(
     for block in (mixer, layer.output):
         norm = _frozen_norm(block.LayerNorm, residual_dtype(dtype))
         _swap(block, LayerNorm=norm, dropout=_unchanged)
+
+
+def _centre_keys(key: nn.Module, typical: Tensor) -> None:
+    """Take the mean key from every key. Each query's scores then fall by one amount, which the
+    softmax ignores. Some checkpoints' scores are near 400, where bfloat16 counts in twos."""
+    if isinstance(key, nn.Linear):
+        key.bias = nn.Parameter(key.bias - key(typical).mean(dim=0), requires_grad=False)
 
 
 def _swap(parent: nn.Module, **steps: Step) -> None:
