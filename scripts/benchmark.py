@@ -12,13 +12,14 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
-from bench import models, processes, tasks, tokenizing, training
+from bench import accuracy, models, processes, tasks, tokenizing, training
 from bench.race import Settings
 from bench.texts import Texts
 
 SUITES = {
     "model": models.bert_base,
     "minilm": models.minilm,
+    "accuracy": accuracy.suite,
     "tasks": tasks.suite,
     "tokenizer": tokenizing.suite,
     "commands": processes.suite,
