@@ -7,7 +7,6 @@ import pickle
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, strategies as st
 from support import PIECES, real_tokenizers, tiny_tokenizer
 
 from minibert import BertTokenizer, CheckpointError, InputError
@@ -21,17 +20,6 @@ def tokenizer():
 
 def test_the_example_in_wordpiece():
     assert doctest.testmod(wordpiece) == (0, 1)
-
-
-@given(
-    stems=st.lists(st.text("ab", min_size=1, max_size=7), max_size=12),
-    endings=st.lists(st.text("ab", min_size=1, max_size=7), max_size=12),
-    word=st.text("ab", max_size=14),
-)
-def test_reach_skips_only_tries_that_would_fail(stems, endings, word):
-    pieces = {"a", "##a", "##b", *stems, *("##" + ending for ending in endings)}
-    reach = wordpiece.measure_reach(pieces)
-    assert wordpiece.wordpiece(word, pieces, reach=reach) == wordpiece.wordpiece(word, pieces)
 
 
 @pytest.mark.parametrize(

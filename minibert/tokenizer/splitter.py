@@ -150,5 +150,7 @@ class Splitter:
                 if ids[index] == self.unknown_id:
                     widths[index] = len(words[word_id])
         origins = self.normalizer.origins(text)
-        spans = pairwise(accumulate(widths, initial=0))
-        return [(origins[start], origins[end - 1] + 1) for start, end in spans]
+        return [
+            (origins[end - width], origins[end - 1] + 1)
+            for width, end in zip(widths, accumulate(widths), strict=True)
+        ]

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from minibert.tokenizer.wordpiece import CONTINUATION, measure_reach
+from minibert.tokenizer.wordpiece import CONTINUATION
 
 
 class AddedToken(NamedTuple):
@@ -21,7 +21,9 @@ class Vocabulary:
         bare = [piece.removeprefix(CONTINUATION) for piece in pieces]
         self.widths = list(map(len, bare))  # by id: how many characters of a word it covers
         self.starts_word = list(map(str.__eq__, pieces, bare))  # by id: it has no ##
-        self.reach = measure_reach(pieces)
+        # Outside ASCII most pieces are a character or two, which WordPiece gains by knowing.
+        by_length = sorted((text for text in bare if not text[:1].isascii()), key=len)
+        self.reach = {text[0]: len(text) for text in by_length}
         # The pieces and the added tokens together.
         self.tokens = list(pieces)
         self.ids = dict(self.piece_ids)
