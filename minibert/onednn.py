@@ -40,19 +40,17 @@ def suits(dtype: torch.dtype) -> bool:
 
 def _multiplies_rightly(dtype: torch.dtype) -> bool:
     x = torch.tensor([[127, 127, -128, 5], [0, 1, 2, -3]], dtype=dtype, device="cpu")
+    expected = x.long() @ x.long().T
     if dtype == torch.int8:
-        row = x[:1].float()
-        levels, step, lowest = quantize_rows(row)
-        weight = prepack(x)
+        levels, step, lowest = quantize_rows(x[:1].float())  # it spans 255, so nothing is rounded
         scales = torch.ones(2, dtype=torch.float32, device="cpu")
-        product = int8_linear(levels, weight, scales, scales.long() * 0)
-        return torch.equal(product * step + lowest * x.sum(dim=1), row @ x.float().T)
-    expected = (x.long() @ x.long().T).to(dtype)
+        product = int8_linear(levels, prepack(x), scales, scales.long() * 0)
+        return torch.equal(product * step + lowest * x.sum(dim=1), expected[:1].float())
     results = [linear(x, x, None), linear(x, prepack(x), None)]
     if dtype == torch.float32:
         results.append(grouped_linear(x[:, None], x[None], x.new_zeros(1, 2))[:, 0])
         results.append(grouped_product(x[:, None], x.T.contiguous()[None])[:, 0])
-    return all(torch.equal(result, expected) for result in results)
+    return all(torch.equal(result, expected.to(dtype)) for result in results)
 
 
 def prepack(weight: Tensor) -> Tensor:
@@ -75,37 +73,22 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -
 
 def grouped_linear(x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     """x Wᵀ + b in each group: [R, G, K], [G, M, K] and G × M biases -> [R, G, M]."""
-    image = torch.ops.mkldnn._convolution_pointwise.default(
-        _as_image(x),
-        _as_filters(weights),
-        bias.flatten(),
-        [0, 0],
-        [1, 1],
-        [1, 1],
-        len(weights),
-        "none",
-        [],
-        "",
-    )
-    return _as_rows(image, len(weights))
+    convolve, groups = torch.ops.mkldnn._convolution_pointwise.default, len(weights)
+    image = convolve(_as_image(x), _as_filters(weights), bias.flatten(), *_settings(groups))
+    return _as_rows(image, groups)
 
 
 def grouped_product(x: Tensor, weights: Tensor) -> Tensor:
     """x W in each group: [R, G, K] and [G, K, M] -> [R, G, M]."""
-    image = torch.ops.mkldnn._convolution_transpose_pointwise.default(
-        _as_image(x),
-        _as_filters(weights),
-        None,
-        [0, 0],
-        [0, 0],
-        [1, 1],
-        [1, 1],
-        len(weights),
-        "none",
-        [],
-        "",
-    )
-    return _as_rows(image, len(weights))
+    convolve, groups = torch.ops.mkldnn._convolution_transpose_pointwise.default, len(weights)
+    padding = [0, 0]  # this operator takes one for its input and one for its output
+    image = convolve(_as_image(x), _as_filters(weights), None, padding, *_settings(groups))
+    return _as_rows(image, groups)
+
+
+def _settings(groups: int) -> tuple[Any, ...]:
+    """No padding, a stride and a dilation of 1, and no activation."""
+    return [0, 0], [1, 1], [1, 1], groups, "none", [], ""
 
 
 def _as_image(x: Tensor) -> Tensor:

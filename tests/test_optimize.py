@@ -134,6 +134,14 @@ def test_a_large_batch_in_one_chunk_with_spare_rows(precision, autocast):
     assert cosine(got, expected, batch["attention_mask"]) > 0.999
 
 
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_autocast_does_not_mislead_the_trial_of_the_operators(precision):
+    dtype = getattr(torch, precision)
+    with torch.autocast("cpu"):
+        under_autocast = onednn.suits.__wrapped__(dtype)
+    assert under_autocast == onednn.suits(dtype)
+
+
 def test_a_missing_operator_selects_the_public_path(monkeypatch):
     monkeypatch.setattr(torch.ops, "mkldnn", object(), raising=False)
     monkeypatch.setattr(torch.ops, "onednn", object(), raising=False)

@@ -128,7 +128,7 @@ def _centre_keys(key: nn.Module, typical: Tensor) -> None:
 
 def _swap(parent: nn.Module, **steps: Step) -> None:
     """Replace child modules with plain functions. A module is slower to look up and to call,
-    which on one short sentence is felt."""
+    which shows on one short sentence."""
     for name, step in steps.items():
         delattr(parent, name)
         setattr(parent, name, step)
