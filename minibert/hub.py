@@ -163,7 +163,8 @@ def _fetch(name: str, with_weights: bool, hub: dict[str, Any]) -> Path:
             if entry := next((file for file in WEIGHTS_FILES if file in published), None):
                 hf_hub_download(name, entry, **hub)
             for shard in weight_files(folder):
-                hf_hub_download(name, shard.name, **hub)
+                if shard.name != entry:  # with no index, the entry is the only shard
+                    hf_hub_download(name, shard.name, **hub)
         return folder
     except errors.RevisionNotFoundError as error:
         raise CheckpointError(f"{name} has no revision {hub['revision']}; check it") from error

@@ -118,7 +118,10 @@ def quantize_rows(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def int8_linear(levels: Tensor, weight: Tensor, row_scales: Tensor, row_zeros: Tensor) -> Tensor:
-    """The bytes of `quantize_rows` times Wᵀ, in float32, with a scale for each row of W."""
+    """The bytes of `quantize_rows` times Wᵀ, in float32, with a scale for each row of W.
+
+    They must be unsigned: given signed bytes, the operator runs thousands of times slower.
+    """
     return torch.ops.onednn.qlinear_pointwise.default(
         levels, 1.0, 0, weight, row_scales, row_zeros, None, 1.0, 0, torch.float32, "none", [], ""
     )

@@ -59,8 +59,9 @@ def main() -> None:
     settings = Settings(args.rounds, args.threads, args.device, args.only)
     if not args.data:
         return models.random_suite(settings)
+    texts = Texts(args.data)
     for name in args.suites or SUITES:
-        SUITES[name](Texts(args.data), settings)
+        SUITES[name](texts, settings)
 
 
 if __name__ == "__main__":

@@ -221,6 +221,16 @@ def test_on_a_gpu(precision):
     assert_threads_agree(fast, "cuda")
 
 
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("name", ["attention.self.query", "attention.self.key", "output.dense"])
+def test_a_wrapped_linear_layer_is_refused(precision, name):
+    model = tiny_model()
+    layer = model.encoder.layer[1]
+    layer.set_submodule(name, torch.nn.Sequential(layer.get_submodule(name)))
+    with pytest.raises(InputError, match="adapters"):
+        optimize(model, precision)
+
+
 def test_mistakes_are_named(tmp_path):
     fast = optimize(tiny_model())
     for call, message in [

@@ -58,18 +58,18 @@ def optimize(model: Model, precision: str = "float32") -> Model:
     The precision is that of the layers' matrix products. The embeddings, the heads and all outputs
     stay in float32, and so do residuals and LayerNorm in every precision but float16.
     """
-    return optimize_sharing(model, precision, shared=[])
+    return optimize_sharing(model, precision, share=False)
 
 
 @torch.no_grad()
-def optimize_sharing(model: Model, precision: str, shared: list[nn.Parameter]) -> Model:
-    """optimize(), saving the memory of weights that the caller promises not to change."""
+def optimize_sharing(model: Model, precision: str, share: bool) -> Model:
+    """optimize(). With `share` it copies no weights, so the caller must never change them."""
     if not isinstance(model, BertPreTrainedModel) or model.optimized_for:
         raise InputError("optimize() takes a minibert model that is not yet optimised")
     check_precision(precision, model.device)
     # The layers' matrices are about to be replaced, so the copy borrows them until then.
     linears = [m for m in model.base_model.encoder.modules() if isinstance(m, nn.Linear)]
-    weights = [*shared, *(linear.weight for linear in linears)]
+    weights = model.parameters() if share else [linear.weight for linear in linears]
     borrowed = {id(weight): nn.Parameter(weight.float(), False) for weight in weights}
     fast = copy.deepcopy(model, borrowed).float().eval().requires_grad_(False)
     bert, config, dtype = fast.base_model, fast.config, getattr(torch, precision)
@@ -90,8 +90,6 @@ def _swap_layer(
     layer: Any, dtype: torch.dtype, typical: dict[nn.Module, Tensor], fuse_gelu: bool
 ) -> None:
     def freeze(*linears: nn.Linear, gelu: bool = False, rotate: bool = True) -> Step:
-        if not all(isinstance(linear, nn.Linear) for linear in linears):
-            raise InputError("optimize() would drop this model's adapters; merge them in first")
         weight = torch.cat([each.weight for each in linears]) if linears[1:] else linears[0].weight
         bias = torch.cat([each.bias for each in linears])
         if dtype != torch.int8:
@@ -100,6 +98,10 @@ def _swap_layer(
         return Int8Linear(weight, bias, typical_inputs=rows, rotate=rotate, gelu=gelu)
 
     attention, mixer = layer.attention.self, layer.attention.output
+    products = [attention.query, attention.key, attention.value]
+    products += [block.dense for block in (mixer, layer.intermediate, layer.output)]
+    if not all(isinstance(product, nn.Linear) for product in products):
+        raise InputError("optimize() would drop this model's adapters; merge them in first")
     attention_dtype = dtype
     if dtype == torch.int8:
         has_bfloat16 = onednn.takes(mixer.LayerNorm.weight, torch.bfloat16)
@@ -119,11 +121,10 @@ def _swap_layer(
         _swap(block, LayerNorm=norm, dropout=_unchanged)
 
 
-def _centre_keys(key: nn.Module, typical: Tensor) -> None:
+def _centre_keys(key: nn.Linear, typical: Tensor) -> None:
     """Take the mean key from every key. Each query's scores then fall by one amount, which the
     softmax ignores. Some checkpoints' scores are near 400, where bfloat16 counts in twos."""
-    if isinstance(key, nn.Linear):
-        key.bias = nn.Parameter(key.bias - key(typical).mean(dim=0), requires_grad=False)
+    key.bias = nn.Parameter(key.bias - key(typical).mean(dim=0), requires_grad=False)
 
 
 def _swap(parent: nn.Module, **steps: Step) -> None:

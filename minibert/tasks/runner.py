@@ -74,7 +74,7 @@ class Runner:
     def _model_for(self, tokens: int) -> BertPreTrainedModel:
         with self._lock:
             if self._optimize_later and (self._has_run or tokens > WORTH_OPTIMIZING):
-                self.model = optimize_sharing(self.model, "float32", list(self.model.parameters()))
+                self.model = optimize_sharing(self.model, "float32", share=True)
                 self._optimize_later = False
             self._has_run = True
             return self.model

@@ -48,9 +48,7 @@ class Task:
         self.truncate, self.max_length = truncate, max_length
         can_wait = _owns_model and precision == "float32"
         if not can_wait and not model.optimized_for:
-            model = optimize_sharing(
-                model, precision, list(model.parameters()) if _owns_model else []
-            )
+            model = optimize_sharing(model, precision, share=_owns_model)
         self.runner = Runner(model, optimize_later=can_wait)
 
     @classmethod
