@@ -4,9 +4,9 @@ from dataclasses import InitVar, asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from minibert import hub
+from minibert.base import hub
+from minibert.base.files import PathLike, staged_file, write_json
 from minibert.errors import CheckpointError, InputError
-from minibert.files import PathLike, staged_file, write_json
 
 ACTIVATIONS = ("gelu", "gelu_new", "gelu_pytorch_tanh", "relu", "silu", "swish")
 PROBLEM_TYPES = (None, "single_label_classification", "multi_label_classification", "regression")
@@ -87,7 +87,7 @@ class BertConfig:
         try:
             config = cls(**known, extras=saved)
         except (ValueError, TypeError) as error:
-            raise CheckpointError(f"{path}: {error}; mend or replace the file") from error
+            raise CheckpointError(f"{path}: {error}; fix or replace the file") from error
         return config.overridden(**options)
 
     def overridden(self, **options: Any) -> "BertConfig":

@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from minibert import kernels
+from minibert.base.outputs import HeadOutput, PreTrainingOutput, SpanOutput
+from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import BertConfig
 from minibert.errors import InputError
 from minibert.kernels import Linear
 from minibert.model import BertModel
-from minibert.outputs import HeadOutput, PreTrainingOutput, SpanOutput
 from minibert.packing import Packing
-from minibert.pretrained import BertPreTrainedModel
 
 IGNORE = -100  # the label of a position that has no right answer
 

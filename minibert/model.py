@@ -18,12 +18,12 @@ import torch
 from torch import Tensor, nn
 
 from minibert import kernels
+from minibert.base.inputs import real_tokens
+from minibert.base.outputs import EncoderOutput, Layers
+from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import BertConfig
-from minibert.inputs import real_tokens
 from minibert.kernels import Dropout, Linear
-from minibert.outputs import EncoderOutput, Layers
 from minibert.packing import Packing, Reads, first_tokens
-from minibert.pretrained import BertPreTrainedModel
 
 
 class BertEmbeddings(nn.Module):

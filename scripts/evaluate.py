@@ -8,10 +8,10 @@ import argparse
 from tqdm import tqdm
 
 from minibert import MinibertError, QuestionAnswerer
-from minibert.options import PRECISIONS
-from minibert.readers.lines import Source
-from minibert.readers.squad import read_squad
-from minibert.tasks.metrics import score_answerer
+from minibert.base.options import PRECISIONS
+from minibert.data.lines import Source
+from minibert.data.squad import read_squad
+from minibert.tasks.answers import score_answerer
 
 
 def main() -> None:

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from minibert import BertModel, BertTokenizer, plot_words
-from minibert.figures import new_figure, save_figure
+from minibert.base.figures import new_figure, save_figure
 
 FOLDER = Path(__file__).parent.parent / "docs/figures"
 

@@ -12,9 +12,9 @@ import torch
 from torch.nn.functional import normalize
 
 from minibert import BertModel, BertTokenizer
-from minibert.figures import new_figure, save_figure
-from minibert.readers.lines import Source
-from minibert.readers.squad import read_squad
+from minibert.base.figures import new_figure, save_figure
+from minibert.data.lines import Source
+from minibert.data.squad import read_squad
 
 WORDS = 300
 KEYBOARD = ["qwertyuiop", "asdfghjkl", "zxcvbnm"]

@@ -7,9 +7,9 @@ import argparse
 import re
 
 from minibert import EntityTagger
-from minibert.readers.lines import Source
-from minibert.readers.squad import read_squad
-from minibert.tasks.metrics import f1
+from minibert.data.lines import Source
+from minibert.data.metrics import f1
+from minibert.data.squad import read_squad
 
 FILLER = "the weather was mild and nothing much happened on that day . ".split()  # noqa: SIM905
 NAMES = {"Angela Merkel", "Barack Obama"}

@@ -18,7 +18,7 @@ import torch
 
 import minibert
 from minibert import CheckpointError
-from minibert.defaults import CHECKPOINTS
+from minibert.base.defaults import CHECKPOINTS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

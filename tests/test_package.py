@@ -12,15 +12,13 @@ LEVELS = [
     "cli __main__",
     "training analysis",
     "tasks",
-    "speed",
+    "speed data",
     "heads",
     "model",
-    "kernels pretrained inputs",
-    "bands",
-    "packing onednn checkpoint config outputs",
-    "tokenizer readers figures",
-    "hub terminal options",
-    "files defaults errors __init__",
+    "kernels bands onednn packing",
+    "tokenizer",
+    "base config",
+    "errors __init__",
 ]
 LEVEL = {name: depth for depth, names in enumerate(LEVELS) for name in names.split()}
 
@@ -45,7 +43,15 @@ def test_imports_point_one_way():
             top, *rest = name.split(".")
             if top == "minibert" and rest and rest[0] in LEVEL:
                 assert LEVEL[rest[0]] >= LEVEL[own], f"{path} imports {name}"
-            assert top != "transformers" or "parity" in path.read_text(encoding="utf-8")
+
+
+def test_only_the_comparison_with_transformers_imports_it():
+    importers = {
+        path.relative_to(PACKAGE).as_posix()
+        for path in PACKAGE.rglob("*.py")
+        if any(name.partition(".")[0] == "transformers" for name in imports(path))
+    }
+    assert importers == {"analysis/parity.py"}
 
 
 def test_bert_is_written_from_scratch():

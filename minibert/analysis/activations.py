@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from minibert.base.pretrained import BertPreTrainedModel
 from minibert.errors import InputError
 from minibert.model import BertModel
 from minibert.packing import Packing
-from minibert.pretrained import BertPreTrainedModel
 
 Hook = Callable[[Tensor], Tensor]
 

@@ -8,9 +8,9 @@ from importlib.resources import files
 
 import torch
 
+from minibert.base.files import PathLike, staged_file
+from minibert.base.pretrained import BertPreTrainedModel
 from minibert.errors import InputError
-from minibert.files import PathLike, staged_file
-from minibert.pretrained import BertPreTrainedModel
 from minibert.tokenizer import BertTokenizer
 
 MOST_TOKENS = 256  # a page grows with the square of this: 13 MB for bert-base

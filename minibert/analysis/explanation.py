@@ -9,9 +9,9 @@ from torch import Tensor
 
 from minibert.analysis.activations import LAYER_SITES
 from minibert.analysis.tracing import Trace, trace
+from minibert.base.pretrained import BertPreTrainedModel
+from minibert.base.terminal import printable, table
 from minibert.errors import InputError
-from minibert.pretrained import BertPreTrainedModel
-from minibert.terminal import printable, table
 from minibert.tokenizer import BertTokenizer
 from minibert.tokenizer.wordpiece import wordpiece
 

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from minibert.analysis.activations import Hook, hooked, matching_names
+from minibert.base.pretrained import BertPreTrainedModel
 from minibert.errors import InputError
-from minibert.pretrained import BertPreTrainedModel
 
 
 def intervene(

@@ -1,6 +1,7 @@
 """parity(): how far minibert is from transformers on one checkpoint, from tokenizer to logits."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,12 +9,12 @@ import torch
 from torch import Tensor
 
 from minibert import heads
+from minibert.base.defaults import BERT
+from minibert.base.files import PathLike
+from minibert.base.terminal import table
 from minibert.config import BertConfig
-from minibert.defaults import BERT
 from minibert.errors import require_extra
-from minibert.files import PathLike
 from minibert.model import BertModel
-from minibert.terminal import table
 from minibert.tokenizer import BertTokenizer
 
 TEXTS = (
@@ -75,9 +76,10 @@ def parity(name: PathLike = BERT, texts: Sequence[str] = TEXTS) -> ParityReport:
 
     import transformers
 
-    theirs = getattr(transformers, type(ours).__name__).from_pretrained(
-        name, attn_implementation="eager", dtype=torch.float32
-    )
+    with _quiet(transformers.logging):
+        theirs = getattr(transformers, type(ours).__name__).from_pretrained(
+            name, attn_implementation="eager", dtype=torch.float32
+        )
     encoded, expected = (
         each(list(texts), return_offsets_mapping=True)
         for each in (tokenizer, transformers.BertTokenizer.from_pretrained(name))
@@ -108,6 +110,20 @@ def parity(name: PathLike = BERT, texts: Sequence[str] = TEXTS) -> ParityReport:
         for stage in our32
     ]
     return ParityReport(len(texts), mismatched, differences)
+
+
+@contextmanager
+def _quiet(logging: Any) -> Iterator[None]:
+    """transformers lists the weights that it leaves unused, which is no finding."""
+    verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if had_bars:
+            logging.enable_progress_bar()
 
 
 def _stages(

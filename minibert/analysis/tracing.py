@@ -7,8 +7,8 @@ from typing import Any
 from torch import Tensor
 
 from minibert.analysis.activations import hooked, matching_names
+from minibert.base.pretrained import BertPreTrainedModel
 from minibert.errors import InputError
-from minibert.pretrained import BertPreTrainedModel
 from minibert.tokenizer import BatchEncoding
 
 

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from minibert.base.options import check_positive
+from minibert.base.pretrained import BertPreTrainedModel
+from minibert.data.batches import Batch
+from minibert.data.windows import Windower
 from minibert.errors import InputError
-from minibert.options import check_positive
-from minibert.pretrained import BertPreTrainedModel
 from minibert.tasks.fill_mask import Candidate
-from minibert.tasks.runner import Batch, Runner
+from minibert.tasks.runner import Runner
 from minibert.tasks.task import Texts, as_columns, locate
-from minibert.tasks.windows import Windower
 from minibert.tokenizer import BertTokenizer
 
 

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from minibert.analysis.vectors import word_vectors
+from minibert.base.pretrained import BertPreTrainedModel
+from minibert.base.terminal import printable
 from minibert.errors import InputError
-from minibert.pretrained import BertPreTrainedModel
 from minibert.tasks.task import Texts, as_columns
-from minibert.terminal import printable
 from minibert.tokenizer import BertTokenizer
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def plot_words(
     model: BertPreTrainedModel, tokenizer: BertTokenizer, texts: Texts, layer: int = -1
 ) -> "Figure":
     """A figure with a point for each word, labelled and coloured by the number of its text."""
-    from minibert.figures import new_figure, place_labels
+    from minibert.base.figures import new_figure, place_labels
 
     (column,), _ = as_columns(texts)
     splitter = tokenizer.splitter()

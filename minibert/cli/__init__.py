@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 
 from minibert import __version__
+from minibert.base.terminal import printable
 from minibert.cli import analysis_commands, basic_commands, task_commands, training_commands
 from minibert.cli.arguments import Parser
 from minibert.errors import MinibertError
-from minibert.terminal import printable
 
 
 def main(argv: Sequence[str]) -> int:

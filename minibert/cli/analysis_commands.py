@@ -3,14 +3,14 @@
 from typing import Any
 
 import minibert
-from minibert import defaults
+from minibert.base import defaults
+from minibert.base.files import check_writable
+from minibert.base.options import choose_device
+from minibert.base.terminal import json_line, printable
 from minibert.cli import arguments
 from minibert.cli.arguments import Args, add_command
 from minibert.cli.rows import Input, numbered
 from minibert.errors import require_extra
-from minibert.files import check_writable
-from minibert.options import choose_device
-from minibert.terminal import json_line, printable
 
 
 def add_commands(commands: Any) -> None:
@@ -58,7 +58,7 @@ def plot(args: Args) -> None:
     rows = Input.of(args, numbered(args.texts)).without_empty_rows().blocks()
     texts = [row.text for row in next(rows, [])]
     figure = minibert.plot_words(*_load(args), texts, args.layer)
-    from minibert.figures import save_figure
+    from minibert.base.figures import save_figure
 
     save_figure(figure, args.output)
     print(printable(args.output))
@@ -73,11 +73,6 @@ def attention(args: Args) -> None:
 
 def parity(args: Args) -> int:
     """Compare minibert with transformers at every layer, and fail if they differ."""
-    require_extra("transformers", "parity")
-    import transformers
-
-    transformers.logging.set_verbosity_error()  # its report of unused weights is no finding
-    transformers.logging.disable_progress_bar()
     report = minibert.parity(args.model)
     if args.json:
         print(json_line({"stage": "tokenizer", "passed": not report.texts_tokenized_differently}))

@@ -4,8 +4,8 @@ import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from minibert.options import PRECISIONS
-from minibert.terminal import printable
+from minibert.base.options import PRECISIONS
+from minibert.base.terminal import printable
 
 Args = argparse.Namespace
 

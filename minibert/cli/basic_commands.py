@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from minibert import defaults, hub
+from minibert.base import defaults, hub
+from minibert.base.files import check_writable
+from minibert.base.terminal import json_line, printable, table
 from minibert.cli.arguments import Args, add_command, add_input, add_json, add_model
 from minibert.cli.rows import Input, Row
 from minibert.config import BertConfig
-from minibert.files import check_writable
-from minibert.terminal import json_line, printable, table
 
 
 def add_commands(commands: Any) -> None:

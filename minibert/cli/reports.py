@@ -5,8 +5,8 @@ The result of an empty row is None.
 
 from typing import Any, NamedTuple
 
+from minibert.base.terminal import printable, table
 from minibert.cli.rows import Row
-from minibert.terminal import printable, table
 
 SHOWN = 70  # characters of an input that a line of results repeats
 

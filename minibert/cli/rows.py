@@ -7,9 +7,9 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from minibert.cli.arguments import Args
+from minibert.data import tables
+from minibert.data.lines import Source
 from minibert.errors import InputError
-from minibert.readers import tables
-from minibert.readers.lines import Source
 
 BLOCK_ROWS = 2048  # enough for sorting by length to find rows alike
 BLOCK_BYTES = 400_000

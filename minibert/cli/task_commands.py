@@ -7,15 +7,15 @@ from itertools import groupby, starmap
 from typing import Any
 
 import minibert
+from minibert.base.defaults import CHECKPOINTS, RERANKER
+from minibert.base.files import check_writable, write_npy
+from minibert.base.options import check_has_mask, check_question
+from minibert.base.terminal import json_line
 from minibert.cli import arguments, reports
 from minibert.cli.arguments import Args, Parser, positive
 from minibert.cli.rows import Input, Row, choose_source, is_table, numbered, read_rows
-from minibert.defaults import CHECKPOINTS, RERANKER
+from minibert.data import tables
 from minibert.errors import InputError
-from minibert.files import check_writable, write_npy
-from minibert.options import check_has_mask, check_question
-from minibert.readers import tables
-from minibert.terminal import json_line
 
 Results = Iterable[tuple[Row, Any]]
 

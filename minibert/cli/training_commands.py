@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import minibert
-from minibert import defaults
+from minibert.base import defaults
+from minibert.base.terminal import json_line, printable
 from minibert.cli import arguments
 from minibert.cli.arguments import Args, Parser, add_command, positive
-from minibert.readers.labelled import TASKS
-from minibert.terminal import json_line, printable
+from minibert.data.labelled import TASKS
 from minibert.training.recipe import PRETRAINING_DEFAULTS, TRAINING_PRECISIONS, Recipe
 
 RECIPE_OPTIONS = {

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from minibert import kernels
+from minibert.base.outputs import Layers
 from minibert.config import BertConfig
 from minibert.errors import InputError
 from minibert.model import BertEncoder
-from minibert.outputs import Layers
 from minibert.packing import Packing
 from minibert.speed.graphs import GraphCache
 

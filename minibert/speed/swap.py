@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from minibert import onednn
+from minibert.base.options import check_precision
+from minibert.base.pretrained import BertPreTrainedModel, Model
 from minibert.errors import InputError
 from minibert.model import BertModel, BertSelfAttention
-from minibert.options import check_precision
 from minibert.packing import Packing
-from minibert.pretrained import BertPreTrainedModel, Model
 from minibert.speed.encoder import ChunkedEncoder, residual_dtype
 from minibert.speed.int8 import Int8Linear
 from minibert.speed.linear import FrozenLinear

@@ -1,5 +1,6 @@
 """QuestionAnswerer: the span of a context that answers a question."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -8,11 +9,13 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
+from minibert.base.options import check_positive, check_question
+from minibert.data.batches import Batch
+from minibert.data.metrics import Metrics, answer_metrics
+from minibert.data.squad import Question
+from minibert.data.windows import QUESTION_STEP, QUESTION_TOKENS, QUESTION_WINDOW, Window
 from minibert.heads import BertForQuestionAnswering
-from minibert.options import check_positive, check_question
-from minibert.tasks.runner import Batch
 from minibert.tasks.task import Array, Task, Texts, as_columns, locate
-from minibert.tasks.windows import QUESTION_STEP, QUESTION_TOKENS, QUESTION_WINDOW, Window
 from minibert.tokenizer import BertTokenizer
 from minibert.tokenizer.splitter import Offset
 
@@ -176,3 +179,10 @@ class QuestionAnswerer(Task):
             if len(answers) == count:
                 break
         return list(answers.values())
+
+
+def score_answerer(answerer: QuestionAnswerer, questions: Sequence[Question]) -> Metrics:
+    """If every question has an answer, as in SQuAD 1.1, then "no answer" is not on offer."""
+    texts = [each.question for each in questions], [each.context for each in questions]
+    answers = answerer(*texts, must_answer=all(each.answers for each in questions))
+    return answer_metrics([each.text if each else "" for each in answers], questions)

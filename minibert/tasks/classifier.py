@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from minibert.data.batches import Batch
+from minibert.data.windows import Window
 from minibert.heads import BertForSequenceClassification
-from minibert.tasks.runner import Batch
 from minibert.tasks.task import Array, Task, Texts, as_columns, average
-from minibert.tasks.windows import Window
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from minibert import hub
-from minibert.files import PathLike
+from minibert.base import hub
+from minibert.base.files import PathLike
+from minibert.data.batches import Batch
 from minibert.model import BertModel
 from minibert.tasks.pooling import Pooling
-from minibert.tasks.runner import Batch
 from minibert.tasks.task import Array, Task, Texts, as_columns, average
 from minibert.tokenizer import BertTokenizer
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from minibert.data.batches import Batch
+from minibert.data.tags import tag_spans
 from minibert.heads import BertForTokenClassification
-from minibert.tasks.runner import Batch
-from minibert.tasks.tags import tag_spans
 from minibert.tasks.task import Array, Task, Texts, as_columns, locate
 from minibert.tokenizer.splitter import Offset
 

@@ -9,12 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from minibert.base.options import check_has_mask, check_positive
+from minibert.data.batches import Batch
+from minibert.data.windows import Window, Windower
 from minibert.errors import InputError
 from minibert.heads import BertForMaskedLM
-from minibert.options import check_has_mask, check_positive
-from minibert.tasks.runner import Batch
 from minibert.tasks.task import Task, Texts, as_columns
-from minibert.tasks.windows import Window, Windower
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from minibert.data.batches import Batch
+from minibert.data.windows import Window, Windower
 from minibert.heads import BertForNextSentencePrediction
-from minibert.tasks.runner import Batch
 from minibert.tasks.task import Task, Texts, as_columns
-from minibert.tasks.windows import Window, Windower
 from minibert.tokenizer.rows import share_room
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from minibert.base.hub import read_json
 from minibert.errors import CheckpointError
-from minibert.hub import read_json
 
 # Each takes vectors [B, S, H] that are zero at padding, and the mask [B, S, 1].
 POOLERS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {

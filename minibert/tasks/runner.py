@@ -1,45 +1,24 @@
 """Windows through a model: sorted by length, batched, and returned in the caller's order."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import islice
 from typing import Any, TypeVar
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from minibert.pretrained import BertPreTrainedModel
+from minibert.base.pretrained import BertPreTrainedModel
+from minibert.data.batches import Batch, collate, sorted_batches
+from minibert.data.windows import Window
 from minibert.speed.swap import optimize_sharing
-from minibert.tasks.windows import Window
 
 T = TypeVar("T")
-Batch = dict[str, Tensor]
 # Given the model, a batch and the numbers of its windows, a reader returns a result for each.
 Reader = Callable[[Any, Batch, list[int]], Iterable[T]]
 
 CPU_BATCH_TOKENS = 4096
 GPU_BATCH_TOKENS = 32768
 WORTH_OPTIMIZING = 1024  # tokens; a smaller first job is done before optimize() would be
-
-
-def collate(windows: Sequence[Window], device: torch.device) -> Batch:
-    """The model's inputs. Padding is never computed, so its ids can be zero for any vocabulary."""
-    lengths = np.array([len(window.input_ids) for window in windows])
-    columns = np.arange(lengths.max())
-    mask = columns < lengths[:, None]
-    ids = np.zeros(mask.shape, dtype=np.int64)
-    ids[mask] = [token_id for window in windows for token_id in window.input_ids]
-    second = mask & (columns >= np.array([window.first_length for window in windows])[:, None])
-    arrays = {"input_ids": ids, "attention_mask": mask, "token_type_ids": second.astype(np.int64)}
-    return {name: torch.from_numpy(array).to(device) for name, array in arrays.items()}
-
-
-def sorted_batches(lengths: list[int], tokens: int) -> Iterator[list[int]]:
-    """Row numbers, longest rows first, in batches of at most `tokens` with their padding."""
-    order = iter(sorted(range(len(lengths)), key=lengths.__getitem__, reverse=True))
-    for longest in order:
-        yield [longest, *islice(order, max(tokens // lengths[longest] - 1, 0))]
 
 
 class Runner:

@@ -7,16 +7,16 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 import torch
 
-from minibert import hub
+from minibert.base import hub
+from minibert.base.defaults import CHECKPOINTS
+from minibert.base.files import PathLike
+from minibert.base.options import LONGEST_TEXT, check_precision, choose_device
+from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import BertConfig
-from minibert.defaults import CHECKPOINTS
+from minibert.data.windows import Window, Windower
 from minibert.errors import CheckpointError, InputError
-from minibert.files import PathLike
-from minibert.options import LONGEST_TEXT, check_precision, choose_device
-from minibert.pretrained import BertPreTrainedModel
 from minibert.speed.swap import optimize_sharing
 from minibert.tasks.runner import Runner
-from minibert.tasks.windows import Window, Windower
 from minibert.tokenizer import BertTokenizer
 from minibert.tokenizer.splitter import Offset
 

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
+from minibert.base.files import write_json
+from minibert.base.hub import read_json
 from minibert.errors import CheckpointError
-from minibert.files import write_json
-from minibert.hub import read_json
 from minibert.tokenizer.vocabulary import AddedToken, Vocabulary
 from minibert.tokenizer.wordpiece import CONTINUATION, LONGEST_WORD
 
@@ -40,7 +40,7 @@ def read_pieces(path: Path) -> list[str]:
 
 def pieces_by_id(ids: dict[str, int]) -> list[str]:
     if not all(isinstance(index, int) and 0 <= index < 2 * len(ids) for index in ids.values()):
-        raise CheckpointError("a vocabulary's ids must count up from 0; mend or replace it")
+        raise CheckpointError("a vocabulary's ids must count up from 0; fix or replace it")
     pieces = [""] * (max(ids.values(), default=-1) + 1)
     for piece, index in ids.items():
         pieces[index] = piece
@@ -59,7 +59,7 @@ def read_tokenizer(folder: Path) -> tuple[list[str], dict[str, Any], dict[int, A
         return pieces, _read_settings(folder, config, whole), _read_added(folder, config, whole)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise CheckpointError(
-            f"the tokenizer files in {folder} are malformed ({error!r}); mend or replace them"
+            f"the tokenizer files in {folder} are malformed ({error!r}); fix or replace them"
         ) from error
 
 

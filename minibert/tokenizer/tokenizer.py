@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from minibert import hub
+from minibert.base import hub
+from minibert.base.files import PathLike, staged_folder
 from minibert.errors import CheckpointError, InputError
-from minibert.files import PathLike, staged_folder
 from minibert.tokenizer import storage
 from minibert.tokenizer.batch import BatchEncoding, pad_columns, to_tensors
 from minibert.tokenizer.encoder import Encoder, group_texts
@@ -83,7 +83,7 @@ class BertTokenizer:
             if tokenizer._add(token) != saved_id:
                 raise CheckpointError(
                     f"{name} gives {token.content!r} the id {saved_id}, which does not follow "
-                    "from its vocabulary; mend or replace the tokenizer files"
+                    "from its vocabulary; fix or replace the tokenizer files"
                 )
         return tokenizer
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from minibert.base.files import PathLike
+from minibert.data.lines import Source
 from minibert.errors import FileFormatError
-from minibert.files import PathLike
-from minibert.readers.lines import Source
 from minibert.tokenizer import BertTokenizer
 
 

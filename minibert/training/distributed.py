@@ -1,4 +1,4 @@
-"""Several processes, as torchrun starts them. Alone, a process is a team of one."""
+"""Several processes, as torchrun starts them. Alone, a process is a group of one."""
 
 import os
 from collections.abc import Iterator
@@ -12,22 +12,22 @@ from torch.nn.parallel import DistributedDataParallel
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     device: torch.device
     rank: int = 0
     size: int = 1
 
     @property
-    def leads(self) -> bool:
-        """Only the leader writes and reports."""
+    def is_main(self) -> bool:
+        """Only the main process writes and reports."""
         return self.rank == 0
 
     def wrap(self, model: nn.Module) -> nn.Module:
-        """A model whose backward pass averages the gradients over the team."""
+        """A model whose backward pass averages the gradients over the group."""
         return DistributedDataParallel(model) if self.size > 1 else model
 
     def sum(self, *numbers: float) -> list[float]:
-        """Each number, summed over the team. No process returns before all have called."""
+        """Each number, summed over the group. No process returns before all have called."""
         if self.size == 1:
             return list(numbers)
         totals = torch.tensor(numbers, dtype=torch.float64, device=self.device)
@@ -36,20 +36,20 @@ class Team:
 
 
 @contextmanager
-def join_team(device: torch.device) -> Iterator[Team]:
+def join_process_group(device: torch.device) -> Iterator[ProcessGroup]:
     if int(os.environ.get("WORLD_SIZE", "1")) == 1:
-        yield Team(device)
+        yield ProcessGroup(device)
         return
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     starts_it = not distributed.is_initialized()
     if starts_it:
-        # The others wait for as long as the leader takes to evaluate.
+        # The others wait for as long as the main process takes to evaluate.
         backend = "nccl" if device.type == "cuda" else "gloo"
         distributed.init_process_group(backend, timeout=timedelta(hours=6))
     try:
-        yield Team(device, distributed.get_rank(), distributed.get_world_size())
+        yield ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())
     finally:
         if starts_it:
             distributed.destroy_process_group()

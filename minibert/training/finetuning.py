@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
+from minibert.base.files import PathLike
+from minibert.base.options import choose_device
+from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import BertConfig
-from minibert.files import PathLike
-from minibert.options import choose_device
-from minibert.pretrained import BertPreTrainedModel
-from minibert.readers.labelled import read_labelled
-from minibert.readers.lines import Source
+from minibert.data.labelled import read_labelled
+from minibert.data.lines import Source
+from minibert.data.windows import Windower
 from minibert.tasks.task import check_max_length, check_vocabulary_fits
-from minibert.tasks.windows import Windower
 from minibert.tokenizer import BertTokenizer
 from minibert.training.loop import seeding, train_and_save
 from minibert.training.recipe import Recipe

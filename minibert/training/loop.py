@@ -13,24 +13,24 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from tqdm import tqdm
 
+from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import LARGEST
 from minibert.errors import TrainingError
-from minibert.pretrained import BertPreTrainedModel
 from minibert.tokenizer import BertTokenizer
-from minibert.training.distributed import Team, join_team
+from minibert.training.distributed import ProcessGroup, join_process_group
 from minibert.training.objective import Example, Objective, seeded
 from minibert.training.recipe import Recipe
 from minibert.training.run import Epoch, Run
 
 
 def train(
-    model: BertPreTrainedModel, objective: Objective, recipe: Recipe, run: Run, team: Team
+    model: BertPreTrainedModel, objective: Objective, recipe: Recipe, run: Run, group: ProcessGroup
 ) -> None:
-    optimizer = make_optimizer(model.to(team.device), recipe)
+    optimizer = make_optimizer(model.to(group.device), recipe)
     start = run.restore(model, optimizer)
-    if team.size == 1 and team.device.type == "cpu":
+    if group.size == 1 and group.device.type == "cpu":
         keep_gradient_memory(model)
-    runner = team.wrap(model.train())
+    runner = group.wrap(model.train())
     steps_per_epoch = math.ceil(objective.size / recipe.batch_size)
     steps = recipe.epochs * steps_per_epoch
     bar = tqdm(
@@ -39,7 +39,7 @@ def train(
         total=steps,
         unit="step",
         leave=False,
-        disable=None if team.leads else True,
+        disable=None if group.is_main else True,
     )
 
     with bar, catching_ctrl_c() as interrupted:
@@ -47,11 +47,11 @@ def train(
             epoch, number = divmod(step, steps_per_epoch)
             places = range(objective.size)[number * recipe.batch_size :][: recipe.batch_size]
             batch = objective.examples(recipe.seed, epoch, places)
-            torch.manual_seed(seeded(recipe.seed, step, team.rank).getrandbits(63))  # for dropout
+            torch.manual_seed(seeded(recipe.seed, step, group.rank).getrandbits(63))  # for dropout
             with recomputing(model) if recipe.gradient_checkpointing else nullcontext():
-                loss = backward(runner, objective, batch, recipe, team)
+                loss = backward(runner, objective, batch, recipe, group)
             norm = nn.utils.clip_grad_norm_(model.parameters(), recipe.max_grad_norm)
-            loss, stopping = team.sum(loss, interrupted.is_set())
+            loss, stopping = group.sum(loss, interrupted.is_set())
 
             if not math.isfinite(loss + norm.item()):
                 raise TrainingError(
@@ -64,13 +64,13 @@ def train(
             if stopping:
                 raise KeyboardInterrupt
 
-            for group in optimizer.param_groups:
-                group["lr"] = recipe.rate(step, steps)
+            for param_group in optimizer.param_groups:
+                param_group["lr"] = recipe.rate(step, steps)
             optimizer.step()
             optimizer.zero_grad(set_to_none=False)
             run.losses.append(loss)
             bar.set_postfix_str(f"epoch {epoch + 1}, loss {loss:.3f}", refresh=False)
-            if number + 1 == steps_per_epoch and team.leads:
+            if number + 1 == steps_per_epoch and group.is_main:
                 metrics = objective.evaluate(model.eval())
                 bar.clear()
                 run.end_epoch(objective.scored_on, metrics)
@@ -89,11 +89,11 @@ def train_and_save(
     """Train unless this very run has finished before, and return its history."""
     sizes = {name: getattr(model.config, name) for name in LARGEST}
     facts = {"model": origin, "sizes": sizes, "data": objective.fingerprint}
-    with join_team(device) as team:
-        if run.begin(recipe, team.leads, **facts):
-            train(model, objective, recipe, run, team)
+    with join_process_group(device) as group:
+        if run.begin(recipe, group.is_main, **facts):
+            train(model, objective, recipe, run, group)
             run.finish(model, tokenizer)
-        team.sum(0)  # no process returns before the model is saved
+        group.sum(0)  # no process returns before the model is saved
     return run.history
 
 
@@ -118,22 +118,22 @@ def keep_gradient_memory(model: BertPreTrainedModel) -> None:
 
 
 def backward(
-    model: Any, objective: Objective, batch: list[Example], recipe: Recipe, team: Team
+    model: Any, objective: Objective, batch: list[Example], recipe: Recipe, group: ProcessGroup
 ) -> float:
     """Accumulate the gradient of one batch, and return this process's share of its loss."""
-    mine = batch[team.rank :: team.size]
+    mine = batch[group.rank :: group.size]
     # With no row to run, a process still takes part in the averaging, with a gradient of zero.
     parts = [mine[at :: recipe.accumulate] for at in range(min(recipe.accumulate, len(mine)))] or [
         batch[:1]
     ]
     total = 0.0
     for part in parts:
-        with model.no_sync() if team.size > 1 and part is not parts[-1] else nullcontext():
+        with model.no_sync() if group.size > 1 and part is not parts[-1] else nullcontext():
             with torch.autocast(
-                team.device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16"
+                group.device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16"
             ):
                 loss = objective.loss(model, part, batch) * bool(mine)
-            (loss * team.size).backward()  # the team averages, and shares must sum
+            (loss * group.size).backward()  # the group averages, and shares must sum
         total += loss.item()
     return total
 

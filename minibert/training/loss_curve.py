@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from minibert.figures import NotebookFigure, new_figure
+from minibert.base.figures import NotebookFigure, new_figure
 
 
 def loss_curve(losses: list[float], history: list[dict[str, Any]]) -> NotebookFigure:

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from minibert.data.batches import Batch, collate
+from minibert.data.metrics import Metrics
+from minibert.data.windows import Window
 from minibert.heads import IGNORE
-from minibert.tasks.metrics import Metrics
-from minibert.tasks.runner import Batch, collate
-from minibert.tasks.windows import Window
 
 SAMPLE_SIZE = 1000  # training rows that are scored when there is no evaluation file
 

@@ -12,15 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from minibert.base.defaults import BERT
+from minibert.base.files import PathLike
+from minibert.base.options import choose_device
 from minibert.config import BertConfig
-from minibert.defaults import BERT
-from minibert.files import PathLike
+from minibert.data.lines import Source
+from minibert.data.metrics import Metrics
+from minibert.data.windows import Windower
 from minibert.heads import IGNORE, BertForPreTraining, cross_entropy
-from minibert.options import choose_device
-from minibert.readers.lines import Source
-from minibert.tasks.metrics import Metrics
 from minibert.tasks.task import check_max_length, check_vocabulary_fits
-from minibert.tasks.windows import Windower
 from minibert.tokenizer import BertTokenizer
 from minibert.training.corpus import Corpus
 from minibert.training.loop import seeding, train_and_save

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from minibert.base.options import check_positive
 from minibert.errors import InputError
-from minibert.options import check_positive
 
 TRAINING_PRECISIONS = ("float32", "bfloat16")
 

@@ -12,11 +12,11 @@ from typing import Any
 import torch
 from torch import nn
 
-from minibert import hub
+from minibert.base import hub
+from minibert.base.files import PathLike, check_writable, staged_file, staged_folder, write_json
+from minibert.base.pretrained import BertPreTrainedModel
+from minibert.data.metrics import Metrics
 from minibert.errors import CheckpointError, InputError
-from minibert.files import PathLike, check_writable, staged_file, staged_folder, write_json
-from minibert.pretrained import BertPreTrainedModel
-from minibert.tasks.metrics import Metrics
 from minibert.tokenizer import BertTokenizer
 from minibert.training.recipe import Recipe
 

@@ -7,17 +7,17 @@ from functools import lru_cache
 from itertools import accumulate, chain, pairwise
 from typing import Any, ClassVar
 
+from minibert.data import metrics
+from minibert.data.labelled import Dataset
+from minibert.data.labels import in_order
+from minibert.data.tags import split_tag, tag_spans
+from minibert.data.windows import QUESTION_TOKENS, Windower
 from minibert.errors import FileFormatError, InputError
 from minibert.heads import IGNORE
-from minibert.readers.labelled import Dataset
-from minibert.readers.labels import in_order
-from minibert.tasks import metrics
-from minibert.tasks.answers import QuestionAnswerer
+from minibert.tasks.answers import QuestionAnswerer, score_answerer
 from minibert.tasks.classifier import Classifier
 from minibert.tasks.entities import EntityTagger
-from minibert.tasks.tags import split_tag, tag_spans
 from minibert.tasks.task import Task
-from minibert.tasks.windows import QUESTION_TOKENS, Windower
 from minibert.training.objective import SAMPLE_SIZE, Example, InMemory, seeded
 
 
@@ -72,7 +72,7 @@ class Classes(Supervised):
                 unknown := [label for label in row.label if label.casefold() not in known]
             ):
                 raise held_out.source.error(
-                    row.line, f"no training row has the label {unknown[0]!r}; mend it"
+                    row.line, f"no training row has the label {unknown[0]!r}; fix it"
                 )
         return labels, (
             "multi" if train.task == "multi-label" else "single"
@@ -191,7 +191,7 @@ class Answers(Supervised):
     def evaluate(self, model: Any) -> metrics.Metrics:
         answerer = self.reader(model)
         answerer.max_question_length = self.longest_question
-        return metrics.score_answerer(answerer, self.scored_rows)
+        return score_answerer(answerer, self.scored_rows)
 
 
 OBJECTIVES: dict[str, type[Supervised]] = {

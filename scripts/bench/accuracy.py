@@ -6,7 +6,7 @@ import numpy as np
 
 import minibert
 from bench.race import new_worker, print_table
-from minibert.defaults import CHECKPOINTS
+from minibert.base.defaults import CHECKPOINTS
 
 OTHERS = ["intfloat/e5-small-v2", "google-bert/bert-base-multilingual-cased"]
 BATCH = 8

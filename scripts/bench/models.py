@@ -12,7 +12,7 @@ import numpy as np
 import minibert
 from bench.ceiling import bare_products
 from bench.race import Attempt, Contestant, race
-from minibert.defaults import BERT, CHECKPOINTS
+from minibert.base.defaults import BERT, CHECKPOINTS
 
 SORTED_BATCH_SIZES = {"cpu": (1, 2, 4, 8, 16, 32), "cuda": (16, 64, 256)}
 

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 from bench.race import mebibytes, new_worker, print_table
-from minibert.defaults import CHECKPOINTS
+from minibert.base.defaults import CHECKPOINTS
 
 QUESTION = "The capital of France is [MASK]."
 PIPELINE = "import transformers; print(transformers.pipeline({!r}, {!r})({}))"

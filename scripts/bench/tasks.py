@@ -6,7 +6,7 @@ import numpy as np
 
 import minibert
 from bench.race import Attempt, Contestant, race
-from minibert.defaults import CHECKPOINTS
+from minibert.base.defaults import CHECKPOINTS
 
 BATCH_SIZES = (8, 32)
 # For each task, the part of our result and of the pipeline's that the two should share.

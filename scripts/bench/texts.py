@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from minibert.readers.conll import read_conll
-from minibert.readers.labelled import read_labelled
-from minibert.readers.lines import Source
-from minibert.readers.squad import read_squad
+from minibert.data.conll import read_conll
+from minibert.data.labelled import read_labelled
+from minibert.data.lines import Source
+from minibert.data.squad import read_squad
 
 
 class Texts:

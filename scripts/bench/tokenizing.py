@@ -3,7 +3,7 @@
 from functools import partial
 
 from bench.race import Attempt, Contestant, race
-from minibert.defaults import BERT
+from minibert.base.defaults import BERT
 
 
 def callable_tokenizer(library, offsets, renew):

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import minibert
 from bench.race import Attempt, Contestant, race
-from minibert.defaults import BERT
+from minibert.base.defaults import BERT
 
 BATCH, STEPS = 32, 8
 
@@ -23,9 +23,9 @@ def in_batches(rows):
 def ours(precision):
     import torch
 
-    from minibert.tasks.windows import Windower
+    from minibert.data.windows import Windower
     from minibert.training import loop
-    from minibert.training.distributed import Team
+    from minibert.training.distributed import ProcessGroup
     from minibert.training.objective import Example, InMemory
 
     class Unscored(InMemory):
@@ -34,12 +34,12 @@ def ours(precision):
 
     tokenizer = minibert.BertTokenizer.from_pretrained(BERT)
     model = minibert.BertForSequenceClassification.from_pretrained(BERT, num_labels=2).train()
-    recipe, team = minibert.Recipe(precision=precision), Team(torch.device("cpu"))
+    recipe, group = minibert.Recipe(precision=precision), ProcessGroup(torch.device("cpu"))
     optimizer = loop.make_optimizer(model, recipe)
     loop.keep_gradient_memory(model)
 
     def step(batch):
-        loop.backward(model, Unscored([]), batch, recipe, team)
+        loop.backward(model, Unscored([]), batch, recipe, group)
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
         optimizer.zero_grad(set_to_none=False)

@@ -3,8 +3,8 @@
 import json
 from typing import Any, NamedTuple
 
+from minibert.data.lines import Source
 from minibert.errors import FileFormatError
-from minibert.readers.lines import Source
 
 LARGEST_FILE = 1_000_000_000  # characters; SQuAD's training file has 42 million, on one line
 
@@ -25,7 +25,7 @@ def read_squad(source: Source) -> list[Question]:
             for entry in paragraph["qas"]
         ]
     except json.JSONDecodeError as error:
-        raise source.error(error.lineno, f"it is not valid JSON ({error.msg}); mend it") from error
+        raise source.error(error.lineno, f"it is not valid JSON ({error.msg}); fix it") from error
     except (KeyError, TypeError, AttributeError, RecursionError) as error:
         raise FileFormatError(
             f"{source} is not laid out like SQuAD ({error!r}); it needs data > paragraphs > "

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, strategies as st
 
 from minibert import FileFormatError
-from minibert.readers import tables
-from minibert.readers.labelled import read_labelled
-from minibert.readers.lines import Source
+from minibert.data import tables
+from minibert.data.labelled import read_labelled
+from minibert.data.lines import Source
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from minibert.base.files import PathLike
+from minibert.base.options import LONGEST_TEXT
 from minibert.errors import FileFormatError, InputError
-from minibert.files import PathLike
-from minibert.options import LONGEST_TEXT
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from minibert.base.files import PathLike, staged_file
 from minibert.errors import require_extra
-from minibert.files import PathLike, staged_file
 
 require_extra("matplotlib", "plot")
 

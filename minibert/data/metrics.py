@@ -8,9 +8,8 @@ from statistics import fmean
 
 import numpy as np
 
-from minibert.readers.squad import Question
-from minibert.tasks.answers import Answer, QuestionAnswerer
-from minibert.tasks.tags import tag_spans
+from minibert.data.squad import Question
+from minibert.data.tags import tag_spans
 
 Metrics = dict[str, float]
 
@@ -60,15 +59,11 @@ def entity_metrics(found: Sequence[Sequence[str]], right: Sequence[Sequence[str]
     return {"precision": precision, "recall": recall, "f1": f1(ours, theirs)}
 
 
-def score_answerer(answerer: QuestionAnswerer, questions: Sequence[Question]) -> Metrics:
-    """If every question has an answer, as in SQuAD 1.1, then "no answer" is not on offer."""
-    texts = [each.question for each in questions], [each.context for each in questions]
-    answers = answerer(*texts, must_answer=all(each.answers for each in questions))
-    return answer_metrics(answers, questions)
+def answer_metrics(answers: Sequence[str], questions: Sequence[Question]) -> Metrics:
+    """SQuAD's: against the closest right answer, ignoring case, punctuation and articles.
 
-
-def answer_metrics(answers: Sequence[Answer | None], questions: Sequence[Question]) -> Metrics:
-    """SQuAD's: against the closest right answer, ignoring case, punctuation and articles."""
+    An empty string stands for "no answer".
+    """
 
     def words(text: str) -> list[str]:
         bare = text.lower().translate(str.maketrans("", "", string.punctuation))
@@ -76,7 +71,7 @@ def answer_metrics(answers: Sequence[Answer | None], questions: Sequence[Questio
 
     exact, overlap = [], []
     for answer, question in zip(answers, questions, strict=True):
-        found = words(answer.text if answer else "")
+        found = words(answer)
         right = [words(question.context[start:end]) for start, end in question.answers] or [[]]
         exact.append(found in right)
         overlap.append(max(f1(found, each) for each in right))

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from hypothesis import given, strategies as st
 from sentence_transformers import CrossEncoder, SentenceTransformer
 from support import SENTENCES, gap, save_tiny, tiny_model, tiny_tokenizer
 
@@ -22,12 +21,8 @@ from minibert import (
     NextSentence,
     QuestionAnswerer,
 )
-from minibert.defaults import CHECKPOINTS, RERANKER
-from minibert.readers.squad import Question
-from minibert.tasks import metrics
-from minibert.tasks.answers import Answer, best_spans
-from minibert.tasks.tags import tag_spans
-from minibert.tasks.windows import Windower
+from minibert.base.defaults import CHECKPOINTS, RERANKER
+from minibert.tasks.answers import best_spans
 
 FILLER = "the weather was mild and nothing much happened on that day . "  # twelve tokens
 LONG = "the cat sat on the mat and the dog was not in the red car . " * 12
@@ -84,27 +79,6 @@ def test_a_result_is_the_same_alone_and_in_any_batch(task, settings, columns, mo
 
 
 class TestWindows:
-    @given(length=st.integers(0, 200), size=st.integers(5, 40))
-    def test_each_token_has_one_owner_the_window_with_most_context(self, length, size):
-        ids = list(range(1000, 1000 + length))
-        windows = Windower(tiny_tokenizer(), size).single(ids)
-        assert [i for w in windows for i in w.input_ids[w.positions(w.own)]] == ids
-        for window in windows:
-            assert len(window.input_ids) <= size
-            for token in range(length)[window.own]:
-                context = [
-                    min(token - w.span.start, w.span.stop - 1 - token) for w in (window, *windows)
-                ]
-                assert context[0] == max(context)
-
-    @given(first=st.integers(0, 150), second=st.integers(0, 150), size=st.integers(5, 40))
-    def test_a_pair_loses_no_token_and_costs_no_more_than_its_length(self, first, second, size):
-        a, b = list(range(1000, 1000 + first)), list(range(2000, 2000 + second))
-        windows = Windower(tiny_tokenizer(), size).pair(a, b)
-        assert {i for w in windows for i in w.input_ids} >= {*a, *b}
-        assert max(len(w.input_ids) for w in windows) <= size
-        assert sum(len(w.input_ids) for w in windows) <= 8 * (first + second) + 3
-
     @pytest.mark.parametrize("task", [Embedder, Classifier])
     def test_the_last_word_counts_unless_truncated(self, task):
         run = tiny(task)
@@ -265,24 +239,6 @@ class TestClassifier:
 
 
 class TestEntities:
-    @pytest.mark.parametrize(
-        "tags",
-        [
-            "I-PER I-PER B-PER O I-LOC I-ORG",
-            "B-PER I-PER B-PER O B-LOC B-ORG",
-            "B-PER E-PER S-PER O S-LOC S-ORG",
-            "B-PER L-PER U-PER O U-LOC U-ORG",
-        ],
-        ids=["IOB1", "IOB2", "BIOES", "BILOU"],
-    )
-    def test_every_scheme(self, tags):
-        assert tag_spans(tags.split()) == [
-            ("PER", 0, 2),
-            ("PER", 2, 3),
-            ("LOC", 4, 5),
-            ("ORG", 5, 6),
-        ]
-
     def test_whole_words_at_their_places(self):
         text = "She left Stratford-upon-Avon for Ouagadougou."
         found = real(EntityTagger)(text)
@@ -339,20 +295,6 @@ class TestAnswers:
         with pytest.raises(InputError, match=r"65 tokens.*64"):
             ask("who " * 65, "go")
         assert ask("who " * 65, "go", truncate=True, must_answer=True).text == "go"
-
-
-def test_metrics_on_cases_worked_by_hand():
-    assert metrics.class_metrics([{"a"}, {"a"}, {"b"}], [{"a"}, {"b"}, {"b"}]) == pytest.approx(
-        {"accuracy": 2 / 3, "f1": 2 / 3}
-    )
-    assert metrics.entity_metrics([["B-X", "O", "B-X"]], [["B-X", "I-X", "B-X"]])["f1"] == 0.5
-    assert metrics.regression_metrics([1, 2, 2, 9], [1, 2, 3, 4])["spearman"] == pytest.approx(
-        0.9**0.5
-    )
-    questions = [Question("?", "The red car.", [(0, 12)]), Question("?", "x", [])]
-    assert metrics.answer_metrics([Answer("car", 8, 11, 1), None], questions) == pytest.approx(
-        {"exact_match": 0.5, "f1": 5 / 6}
-    )
 
 
 @pytest.mark.parametrize(

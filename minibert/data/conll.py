@@ -4,13 +4,13 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
+from minibert.data.labels import usual_spellings
+from minibert.data.lines import Source
 from minibert.errors import FileFormatError
-from minibert.readers.labels import usual_spellings
-from minibert.readers.lines import Source
 
 TAG = re.compile(r"O|[BI]|[BIELSU][-_].+", re.IGNORECASE)
 TAG_COLUMNS = ("tag", "tags", "label", "labels", "ner", "ner_tags")
-NOT_TAGGED = "it is not a word and then a tag such as O or B-PER; mend it"
+NOT_TAGGED = "it is not a word and then a tag such as O or B-PER; fix it"
 
 
 class Tagged(NamedTuple):

@@ -33,7 +33,7 @@ class Window(NamedTuple):
 
     @property
     def weight(self) -> int:
-        """Its say when windows are averaged."""
+        """Its weight when windows are averaged."""
         return max(self.own.stop - self.own.start, 1)
 
     def positions(self, tokens: slice) -> slice:

@@ -5,8 +5,8 @@ import shutil
 from pathlib import Path
 from typing import Any, TypedDict
 
+from minibert.base.files import PathLike, staged_folder
 from minibert.errors import CheckpointError, InputError
-from minibert.files import PathLike, staged_folder
 
 VOCABULARY_FILES = ["tokenizer.json", "vocab.txt"]
 # Everything but the weights. These are small, and are fetched together so that a checkpoint
@@ -102,9 +102,9 @@ def read_json(path: Path, kind: type = dict) -> Any:
     try:
         content = json.loads(path.read_text(encoding="utf-8-sig"))
     except (ValueError, RecursionError) as error:
-        raise CheckpointError(f"{path} is not valid JSON ({error}); mend or replace it") from error
+        raise CheckpointError(f"{path} is not valid JSON ({error}); fix or replace it") from error
     if not isinstance(content, kind):
-        raise CheckpointError(f"{path} should hold a JSON {kind.__name__}; mend or replace it")
+        raise CheckpointError(f"{path} should hold a JSON {kind.__name__}; fix or replace it")
     return content
 
 

@@ -9,9 +9,9 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
+from minibert.base.options import LONGEST_TEXT
+from minibert.data.lines import Source
 from minibert.errors import FileFormatError
-from minibert.options import LONGEST_TEXT
-from minibert.readers.lines import Source
 
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 SEPARATORS = ("\t", ",", ";", "|")

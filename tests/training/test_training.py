@@ -1,5 +1,6 @@
 import json
 import math
+import os
 import random
 import shutil
 import signal
@@ -16,11 +17,11 @@ from support import PIECES, TINY, gap, gradient_gap, tiny_model, tiny_tokenizer,
 
 import minibert
 from minibert import BertConfig, InputError, Recipe, TrainingError, finetune, pretrain
-from minibert.readers.lines import Source
-from minibert.tasks.windows import Windower
+from minibert.data.lines import Source
+from minibert.data.windows import Windower
 from minibert.training import loop
 from minibert.training.corpus import Corpus
-from minibert.training.distributed import Team, join_team
+from minibert.training.distributed import ProcessGroup, join_process_group
 from minibert.training.objective import Example, InMemory, to_batch
 from minibert.training.pretraining import Pretraining, mask_tokens, shuffled
 from minibert.training.run import Run
@@ -28,7 +29,7 @@ from minibert.training.run import Run
 NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 QUICK = {"learning_rate": 5e-3, "epochs": 8, "batch_size": 16, "device": "cpu"}
 FILLER = ["the", "a", "of", "is", "in", "and", "to", "it", "was", "on"]
-CPU = Team(torch.device("cpu"))
+CPU = ProcessGroup(torch.device("cpu"))
 
 
 def sentence(rng, *words, length=5):
@@ -291,14 +292,14 @@ def test_accumulation_and_checkpointing_leave_the_gradient_as_it_is(book, tmp_pa
 
 def in_two_processes(book, folder):
     objective = pretraining_objective(book, folder)
-    with join_team(torch.device("cpu")) as team:
-        assert team.size == 2
+    with join_process_group(torch.device("cpu")) as group:
+        assert group.size == 2
         for rows in (11, 1):  # with one row, a process has nothing to do
             together, alone = (
                 tiny_model("BertForPreTraining", **NO_DROPOUT).double() for _ in range(2)
             )
             batch = objective.examples(0, 0, range(rows))
-            loop.backward(team.wrap(together), objective, batch, Recipe(accumulate=2), team)
+            loop.backward(group.wrap(together), objective, batch, Recipe(accumulate=2), group)
             loop.backward(alone, objective, batch, Recipe(), CPU)
             assert gradient_gap(together, alone) < 1e-12
         pretrain(
@@ -316,7 +317,8 @@ def test_two_processes_give_the_gradient_and_the_model_of_one(book, tmp_path):
         "--standalone",
         "--local-addr=127.0.0.1",
     ]
-    subprocess.run([*torchrun, __file__, book, tmp_path], check=True, timeout=300)
+    with_support = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
+    subprocess.run([*torchrun, __file__, book, tmp_path], check=True, timeout=300, env=with_support)
     pretrain(book, tmp_path / "one", model=base, device="cpu")
     assert weights_gap(tmp_path / "one", tmp_path / "two") < 1e-5
 
@@ -395,7 +397,7 @@ class TestStoppingAndResuming:
     def test_state_of_format_1_still_resumes(self, tmp_path, monkeypatch):
         """These files stand for what users have saved, and must never be made again."""
         monkeypatch.chdir(
-            shutil.copytree(Path(__file__).parent / "saved/format-1", tmp_path / "copy")
+            shutil.copytree(Path(__file__).parents[1] / "saved/format-1", tmp_path / "copy")
         )
         saved = torch.load("run/training-state.pt")
         history = finetune(

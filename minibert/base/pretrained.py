@@ -10,12 +10,12 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from minibert import hub
-from minibert.checkpoint import ALIASES, modern_name, read_weights
+from minibert.base import hub
+from minibert.base.checkpoint import ALIASES, modern_name, read_weights
+from minibert.base.files import PathLike, staged_folder, write_json
+from minibert.base.outputs import Output
 from minibert.config import BertConfig
 from minibert.errors import CheckpointError, InputError
-from minibert.files import PathLike, staged_folder, write_json
-from minibert.outputs import Output
 
 if TYPE_CHECKING:
     from minibert.model import BertModel
@@ -138,7 +138,7 @@ class BertPreTrainedModel(nn.Module):
         if any(key.startswith(f"encoder.layer.{saved.num_hidden_layers}.") for key in weights):
             raise CheckpointError(
                 f"{name} has weights for encoder.layer.{saved.num_hidden_layers}, past the "
-                "num_hidden_layers of its config.json; mend the config"
+                "num_hidden_layers of its config.json; fix the config"
             )
         if CLASSIFIERS.intersection(saved.architectures or []) - {c.__name__ for c in cls.__mro__}:
             weights = {key: t for key, t in weights.items() if not key.startswith("classifier.")}

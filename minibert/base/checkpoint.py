@@ -7,7 +7,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from minibert import hub
+from minibert.base import hub
 from minibert.errors import CheckpointError
 
 # A tied weight has two names, and a checkpoint may store it under either.

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
+from minibert.data import labels, tables
+from minibert.data.conll import TAG, read_conll
+from minibert.data.lines import Source
+from minibert.data.squad import LARGEST_FILE, read_squad
 from minibert.errors import FileFormatError, InputError
-from minibert.readers import labels, tables
-from minibert.readers.conll import TAG, read_conll
-from minibert.readers.lines import Source
-from minibert.readers.squad import LARGEST_FILE, read_squad
 
 TASKS = ("classification", "multi-label", "regression", "ner", "qa")
 

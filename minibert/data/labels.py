@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from minibert.data.lines import Source
 from minibert.errors import FileFormatError
-from minibert.readers.lines import Source
 
 Cell = tuple[int, Any]  # its line and its value
 NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")

@@ -1,0 +1,14 @@
+"""What every model shares, and the plumbing around it.
+
+inputs.py       checking a call's tensors, and reading its mask
+outputs.py      what the models return
+pretrained.py   the models' base class
+loading.py      from a checkpoint to a model
+checkpoint.py   reading and writing weights
+hub.py          finding a checkpoint, in a folder or on the Hub
+files.py        writing files safely
+defaults.py     each task's default checkpoint
+options.py      options that are checked before any slow work
+terminal.py     text for a terminal
+figures.py      matplotlib figures
+"""
