@@ -1,14 +1,18 @@
-"""Text to token ids, in pure Python. In reading order:
+"""Text to token ids, in pure Python. Three files hold BERT's rules. Read them in this order:
 
 normalizer.py   text -> words
 wordpiece.py    word -> pieces
+rows.py         pieces -> a row, with [CLS] and [SEP]; pairs, truncation and windows
+
+The others only serve the interface:
+
+tokenizer.py    BertTokenizer, with the calls of transformers' tokenizer
 vocabulary.py   pieces <-> ids
-splitter.py     the three together, cached, with each token's place in the text
-rows.py         [CLS] and [SEP], pairs, truncation and windows
+splitter.py     one text -> ids and offsets, with added tokens
+caches.py       what makes it fast
 encoder.py      one call's texts -> columns of rows
 batch.py        padding, and what a call returns
 storage.py      a checkpoint's tokenizer files
-tokenizer.py    BertTokenizer, the interface
 """
 
 from minibert.tokenizer.batch import BatchEncoding

@@ -8,8 +8,9 @@ Every rule looks at one character alone. So the rules are written for one charac
 
 import string
 import unicodedata
-from collections.abc import Callable
 from itertools import compress, count, groupby
+
+from minibert.tokenizer.caches import CharacterTable
 
 # The ideograph blocks. Kana and Hangul are not among them: they are split like any other script.
 CJK_BLOCKS = [
@@ -38,19 +39,6 @@ def is_cjk(char: str) -> bool:
 def is_punctuation(char: str) -> bool:
     """Unicode's punctuation, and ASCII symbols such as $ and ^ too."""
     return char in string.punctuation or unicodedata.category(char).startswith("P")
-
-
-class CharacterTable(dict[int, str]):
-    """A table for `str.translate` that asks `rule` about each character once."""
-
-    def __init__(self, rule: Callable[[str], str]) -> None:
-        self.rule = rule
-
-    def __missing__(self, code: int) -> str:
-        if len(self) > 0xFFFF:  # more than any real text uses
-            self.clear()
-        self[code] = replacement = self.rule(chr(code))
-        return replacement
 
 
 class Normalizer:
@@ -83,8 +71,6 @@ class Normalizer:
 
     def words(self, text: str) -> list[str]:
         """The normalised text, split at spaces and around punctuation."""
-        if text.isascii() and text.isalnum():  # the commonest case: only one rule can apply
-            return [text.lower() if self.lowercase else text]
         spaced = text.translate(self._spaced)
         if self._kept_marks and not self._kept_marks.isdisjoint(spaced):
             spaced = self._sort_marks(text).translate(self._spaced)

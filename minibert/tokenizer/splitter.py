@@ -8,46 +8,14 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, compress, count, pairwise
 
+from minibert.tokenizer.caches import ChunkCache
 from minibert.tokenizer.normalizer import Normalizer
 from minibert.tokenizer.vocabulary import Vocabulary
-from minibert.tokenizer.wordpiece import wordpiece
-
-CACHE_ENTRIES = 100_000
-LONGEST_CACHED = 48  # characters
 
 Offset = tuple[int, int]  # text[start:end]
 # A stretch of a text: its characters, the index that each had in the text, and its id if it is
 # an added token.
 Stretch = tuple[str, Sequence[int], int | None]
-
-
-class ChunkCache(dict[str, Sequence[int]]):
-    """The ids of each chunk of text between two spaces, worked out when it is first met.
-
-    A few thousand chunks make up most of any text, so most of tokenizing is this look-up.
-    """
-
-    def __init__(self, normalizer: Normalizer, vocabulary: Vocabulary, unknown: str) -> None:
-        self.words = normalizer.words
-        self.piece_ids, self.reach = vocabulary.piece_ids, vocabulary.reach
-        self.unknown = unknown
-
-    def __missing__(self, chunk: str) -> Sequence[int]:
-        piece_ids = self.piece_ids
-        ids: list[int] = []
-        for word in self.words(chunk):
-            if word in piece_ids:
-                ids.append(piece_ids[word])
-            elif word in self:  # a word is a chunk too
-                ids += self[word]
-            else:
-                for piece in wordpiece(word, piece_ids, self.unknown, self.reach):
-                    ids.append(piece_ids[piece])
-        if len(chunk) <= LONGEST_CACHED:
-            if len(self) >= CACHE_ENTRIES:
-                self.clear()
-            self[chunk] = tuple(ids)  # which the garbage collector soon stops visiting
-        return ids
 
 
 class AddedTokenFinder:
@@ -75,7 +43,7 @@ class Splitter:
         self.vocabulary = vocabulary
         self.normalizer = normalizer
         self.unknown_id = vocabulary.piece_ids[unknown]
-        self.cache = ChunkCache(normalizer, vocabulary, unknown)
+        self.cache = ChunkCache(normalizer.words, vocabulary, unknown)
         raw, normalized = {}, {}
         for token_id, token in vocabulary.added.items():
             if token.special and not find_special:

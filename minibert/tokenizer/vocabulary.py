@@ -21,9 +21,6 @@ class Vocabulary:
         bare = [piece.removeprefix(CONTINUATION) for piece in pieces]
         self.widths = list(map(len, bare))  # by id: how many characters of a word it covers
         self.starts_word = list(map(str.__eq__, pieces, bare))  # by id: it has no ##
-        # Outside ASCII most pieces are a character or two, which WordPiece gains by knowing.
-        by_length = sorted((text for text in bare if not text[:1].isascii()), key=len)
-        self.reach = {text[0]: len(text) for text in by_length}
         # The pieces and the added tokens together.
         self.tokens = list(pieces)
         self.ids = dict(self.piece_ids)

@@ -10,7 +10,7 @@ import torch
 from support import PIECES, real_tokenizers, tiny_tokenizer
 
 from minibert import BertTokenizer, CheckpointError, InputError
-from minibert.tokenizer import splitter, wordpiece
+from minibert.tokenizer import caches, wordpiece
 
 
 @pytest.fixture
@@ -128,7 +128,7 @@ def test_the_tokenizer_and_its_results_pickle(tokenizer):
 
 
 def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(splitter, "CACHE_ENTRIES", 50)
+    monkeypatch.setattr(caches, "CACHE_ENTRIES", 50)
     tokenizer = tiny_tokenizer()
     text = " ".join(map(str, range(500))) + " " + "a" * 60
     assert tokenizer.decode(tokenizer.encode(text), skip_special_tokens=True) == text
