@@ -51,7 +51,7 @@ class BertConfig:
     output_attentions: bool = False
     output_hidden_states: bool = False
     return_dict: bool = True
-    attn_implementation: str = "sdpa"  # or "eager", for attention written out by hand
+    attn_implementation: str = "eager"  # or "sdpa"; accepted as in transformers, with no effect
 
     extras: dict[str, Any] = field(default_factory=dict)  # the rest of config.json, kept as it is
     num_labels: InitVar[int | None] = None  # both are views of id2label: see below the class

@@ -1,40 +1,59 @@
 """The heads: small layers on top of BertModel, each for one task and with its loss.
 
 The shape letters are those of model.py, with V for the vocabulary and L for the labels.
-Keyword arguments that a head doesn't name go to BertModel. Padding takes no part in any loss.
+Padding takes no part in any loss.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from minibert import kernels
-from minibert.base.outputs import HeadOutput, PreTrainingOutput, SpanOutput
-from minibert.base.pretrained import BertPreTrainedModel
+from minibert.base.inputs import real_tokens
+from minibert.base.outputs import (
+    EncoderOutput,
+    HeadOutput,
+    PreTrainingOutput,
+    Requested,
+    SpanOutput,
+)
+from minibert.base.pretrained import BertPreTrainedModel, resized
 from minibert.config import BertConfig
 from minibert.errors import InputError
-from minibert.kernels import Linear
-from minibert.model import BertModel
-from minibert.packing import Packing
+from minibert.model import BertModel, activation
 
 IGNORE = -100  # the label of a position that has no right answer
 
 
-def cross_entropy(logits: Tensor, labels: Tensor, mask: Tensor | None = None) -> Tensor:
-    """The mean over the positions that are real and labelled: zero, not NaN, if there are none."""
-    if mask is not None:
-        labels = labels.masked_fill(mask == 0, IGNORE)
+def fill_padding(x: Tensor, mask: Tensor | None, value: float) -> Tensor:
+    """`x`, which is [B, S] or [B, S, ...], with `value` at padding."""
+    if mask is None:
+        return x
+    padding = ~real_tokens(mask)
+    return x.masked_fill(padding if x.dim() == 2 else padding[:, :, None], value)
+
+
+def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    """The mean over the positions that are labelled: zero, not NaN, if there are none."""
     logits, labels = logits.flatten(0, -2), labels.flatten()
     logits = logits.to(torch.promote_types(logits.dtype, torch.float32))  # a half sum overflows
     total = functional.cross_entropy(logits, labels, ignore_index=IGNORE, reduction="sum")
     return total / (labels != IGNORE).sum().clamp(min=1)
 
 
-def classifier_dropout(config: BertConfig) -> nn.Dropout:
-    rate = config.classifier_dropout
-    return nn.Dropout(config.hidden_dropout_prob if rate is None else rate)
+class BertWithHead(BertPreTrainedModel):
+    def __init__(self, config: BertConfig, *, pooled: bool) -> None:
+        super().__init__(config)
+        self.bert = BertModel(config, add_pooling_layer=pooled)
+
+    def encode(self, inputs: Sequence[Tensor | None], wanted: Requested) -> EncoderOutput:
+        return self.bert(
+            *inputs,
+            output_attentions=wanted.attentions,
+            output_hidden_states=wanted.hidden_states,
+            return_dict=True,
+        )
 
 
 # The two tasks that BERT is pre-trained on
@@ -43,12 +62,12 @@ def classifier_dropout(config: BertConfig) -> nn.Dropout:
 class BertPredictionHeadTransform(nn.Module):
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
-        self.dense = Linear(config.hidden_size, config.hidden_size)
-        self.activation = kernels.activation(config.hidden_act)
+        self.dense = nn.Linear(config.hidden_size, config.hidden_size)
+        self.activation = activation(config.hidden_act)
         self.LayerNorm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
 
-    def forward(self, hidden: Tensor) -> Tensor:
-        return self.LayerNorm(self.activation(self.dense(hidden)))
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        return self.LayerNorm(self.activation(self.dense(hidden_states)))
 
 
 class BertLMPredictionHead(nn.Module):
@@ -57,51 +76,89 @@ class BertLMPredictionHead(nn.Module):
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
         self.transform = BertPredictionHeadTransform(config)
-        self.decoder = Linear(config.hidden_size, config.vocab_size)  # tied to the embeddings
+        self.decoder = nn.Linear(config.hidden_size, config.vocab_size)  # tied to the embeddings
         self.bias = nn.Parameter(torch.zeros(config.vocab_size))  # and its bias to this
 
-    def forward(self, hidden: Tensor) -> Tensor:
-        return self.decoder(self.transform(hidden))  # [..., H] -> [..., V]
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        return self.decoder(self.transform(hidden_states))  # [..., H] -> [..., V]
 
-    def score(
-        self, hidden: Tensor, mask: Tensor | None, predict_at: Tensor | None, labels: Tensor | None
-    ) -> tuple[Tensor, Tensor | None]:
-        """The logits and the loss. A row costs as much as three layers, so only some are run."""
-        if predict_at is not None:
-            logits = self(hidden[predict_at])  # [chosen, V]
-            return logits, None if labels is None else cross_entropy(logits, labels[predict_at])
-        packing = Packing(torch.ones_like(hidden[..., 0]).bool() if mask is None else mask.bool())
-        logits = self(packing.pack(hidden))  # [T, V]
-        loss = None if labels is None else cross_entropy(logits, packing.pack(labels))
-        return packing.unpack(logits), loss  # [B, S, V]
+
+class BertOnlyMLMHead(nn.Module):
+    """This and the next two hold the heads under the names that checkpoints give them."""
+
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__()
+        self.predictions = BertLMPredictionHead(config)
+
+    def forward(self, sequence_output: Tensor) -> Tensor:
+        return self.predictions(sequence_output)
+
+
+class BertOnlyNSPHead(nn.Module):
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__()
+        self.seq_relationship = nn.Linear(config.hidden_size, 2)
+
+    def forward(self, pooled_output: Tensor) -> Tensor:
+        return self.seq_relationship(pooled_output)
 
 
 class BertPreTrainingHeads(nn.Module):
-    """Holds either head or both, where the checkpoints keep them."""
-
-    def __init__(self, config: BertConfig, *, masked_words: bool, next_sentence: bool) -> None:
+    def __init__(self, config: BertConfig) -> None:
         super().__init__()
-        if masked_words:
-            self.predictions = BertLMPredictionHead(config)
-        if next_sentence:
-            self.seq_relationship = Linear(config.hidden_size, 2)
+        self.predictions = BertLMPredictionHead(config)
+        self.seq_relationship = nn.Linear(config.hidden_size, 2)
+
+    def forward(self, sequence_output: Tensor, pooled_output: Tensor) -> tuple[Tensor, Tensor]:
+        return self.predictions(sequence_output), self.seq_relationship(pooled_output)
 
 
-class BertWithHead(BertPreTrainedModel):
-    def __init__(self, config: BertConfig, *, pooled: bool) -> None:
-        super().__init__(config)
-        self.bert = BertModel(config, add_pooling_layer=pooled)
+class BertWithWordHead(BertWithHead):
+    """What the two models that guess masked words share."""
 
-    def encode(self, input_ids: Tensor | None, mask: Tensor | None, **inputs: Any) -> Any:
-        return self.bert(input_ids, mask, return_dict=True, **inputs)
+    cls: BertOnlyMLMHead | BertPreTrainingHeads
+
+    def get_output_embeddings(self) -> nn.Linear:
+        return self.cls.predictions.decoder
+
+    def tie_weights(self) -> None:
+        """One matrix both reads words in and scores them on the way out."""
+        if self.config.tie_word_embeddings:
+            head = self.cls.predictions
+            head.decoder.weight, head.decoder.bias = self.get_input_embeddings().weight, head.bias
+
+    def resize_token_embeddings(self, new_num_tokens: int) -> nn.Embedding:
+        head = self.cls.predictions
+        head.bias = resized(head.bias, new_num_tokens)
+        head.decoder.weight = resized(head.decoder.weight, new_num_tokens)
+        head.decoder.bias = resized(head.decoder.bias, new_num_tokens)
+        head.decoder.out_features = new_num_tokens
+        return super().resize_token_embeddings(new_num_tokens)
+
+    @staticmethod
+    def logits_and_loss(
+        logits: Tensor, labels: Tensor | None, mask: Tensor | None, predict_at: Tensor | None
+    ) -> tuple[Tensor, Tensor | None]:
+        """The logits are [B, S, V], or with `predict_at` [chosen, V]."""
+        if predict_at is None:
+            logits = fill_padding(logits, mask, 0)
+        if labels is None:
+            return logits, None
+        labels = fill_padding(labels, mask, IGNORE)
+        return logits, cross_entropy(logits, chosen(labels, predict_at))
 
 
-class BertForMaskedLM(BertWithHead):
+def chosen(x: Tensor, predict_at: Tensor | None) -> Tensor:
+    """Scoring one position costs as much as three layers, so a caller may choose just some."""
+    return x if predict_at is None else x[predict_at]  # [B, S, ...] -> [chosen, ...]
+
+
+class BertForMaskedLM(BertWithWordHead):
     """Which word is behind each [MASK]?"""
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, pooled=False)
-        self.cls = BertPreTrainingHeads(config, masked_words=True, next_sentence=False)
+        self.cls = BertOnlyMLMHead(config)
         self.initialize(self.cls)
         self.tie_weights()
 
@@ -109,18 +166,22 @@ class BertForMaskedLM(BertWithHead):
         self,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         *,
         labels: Tensor | None = None,  # [B, S]: the right ids, and IGNORE elsewhere
         predict_at: Tensor | None = None,  # [B, S] of bool: give logits, [chosen, V], only here
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
-        **inputs: Any,
     ) -> HeadOutput:
-        reads = "all" if predict_at is None else predict_at
-        out = self.encode(input_ids, attention_mask, reads=reads, **inputs)
-        logits, loss = self.cls.predictions.score(
-            out.last_hidden_state, attention_mask, predict_at, labels
-        )
-        return self.finish(HeadOutput(loss, logits, out.hidden_states, out.attentions), return_dict)
+        inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
+        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        out = self.encode(inputs, wanted)
+        logits = self.cls(chosen(out.last_hidden_state, predict_at))
+        logits, loss = self.logits_and_loss(logits, labels, attention_mask, predict_at)
+        return wanted.form(HeadOutput(loss, logits, out.hidden_states, out.attentions))
 
 
 class BertForNextSentencePrediction(BertWithHead):
@@ -128,30 +189,36 @@ class BertForNextSentencePrediction(BertWithHead):
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, pooled=True)
-        self.cls = BertPreTrainingHeads(config, masked_words=False, next_sentence=True)
+        self.cls = BertOnlyNSPHead(config)
         self.initialize(self.cls)
 
     def forward(
         self,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
-        *,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         labels: Tensor | None = None,  # [B]
+        *,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
-        **inputs: Any,
     ) -> HeadOutput:
-        out = self.encode(input_ids, attention_mask, reads="first", **inputs)
-        logits = self.cls.seq_relationship(out.pooler_output)  # [B, 2]
+        inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
+        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        out = self.encode(inputs, wanted)
+        logits = self.cls(out.pooler_output)  # [B, 2]
         loss = None if labels is None else cross_entropy(logits, labels)
-        return self.finish(HeadOutput(loss, logits, out.hidden_states, out.attentions), return_dict)
+        return wanted.form(HeadOutput(loss, logits, out.hidden_states, out.attentions))
 
 
-class BertForPreTraining(BertWithHead):
+class BertForPreTraining(BertWithWordHead):
     """Both at once, with the sum of their losses: this is how BERT was trained."""
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, pooled=True)
-        self.cls = BertPreTrainingHeads(config, masked_words=True, next_sentence=True)
+        self.cls = BertPreTrainingHeads(config)
         self.initialize(self.cls)
         self.tie_weights()
 
@@ -159,22 +226,26 @@ class BertForPreTraining(BertWithHead):
         self,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
-        *,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         labels: Tensor | None = None,  # [B, S]
         next_sentence_label: Tensor | None = None,  # [B]
+        *,
         predict_at: Tensor | None = None,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
-        **inputs: Any,
     ) -> PreTrainingOutput:
-        out = self.encode(input_ids, attention_mask, **inputs)
-        words, loss = self.cls.predictions.score(
-            out.last_hidden_state, attention_mask, predict_at, labels
-        )
-        follows = self.cls.seq_relationship(out.pooler_output)  # [B, 2]
+        inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
+        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        out = self.encode(inputs, wanted)
+        words, follows = self.cls(chosen(out.last_hidden_state, predict_at), out.pooler_output)
+        words, loss = self.logits_and_loss(words, labels, attention_mask, predict_at)
         if next_sentence_label is not None:
             loss = cross_entropy(follows, next_sentence_label) + (0 if loss is None else loss)
         output = PreTrainingOutput(loss, words, follows, out.hidden_states, out.attentions)
-        return self.finish(output, return_dict)
+        return wanted.form(output)
 
 
 # The tasks that it is fine-tuned for
@@ -186,8 +257,9 @@ class BertClassifier(BertWithHead):
     def __init__(self, config: BertConfig, outputs: int, *, pooled: bool) -> None:
         super().__init__(config, pooled=pooled)
         self.num_labels = len(config.id2label)
-        self.dropout = classifier_dropout(config)
-        self.classifier = Linear(config.hidden_size, outputs)
+        rate = config.classifier_dropout
+        self.dropout = nn.Dropout(config.hidden_dropout_prob if rate is None else rate)
+        self.classifier = nn.Linear(config.hidden_size, outputs)
         self.initialize(self.classifier)
 
 
@@ -201,15 +273,21 @@ class BertForSequenceClassification(BertClassifier):
         self,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
-        *,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         labels: Tensor | None = None,  # [B] class ids, [B, L] zeros and ones, or [B] numbers
+        *,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
-        **inputs: Any,
     ) -> HeadOutput:
-        out = self.encode(input_ids, attention_mask, reads="first", **inputs)
+        inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
+        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        out = self.encode(inputs, wanted)
         logits = self.classifier(self.dropout(out.pooler_output))  # [B, L]
         loss = None if labels is None else self.loss(logits, labels)
-        return self.finish(HeadOutput(loss, logits, out.hidden_states, out.attentions), return_dict)
+        return wanted.form(HeadOutput(loss, logits, out.hidden_states, out.attentions))
 
     def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
         if self.config.problem_type is None:  # recorded, so that a saved model is scored rightly
@@ -236,15 +314,23 @@ class BertForTokenClassification(BertClassifier):
         self,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
-        *,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         labels: Tensor | None = None,  # [B, S]
+        *,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
-        **inputs: Any,
     ) -> HeadOutput:
-        out = self.encode(input_ids, attention_mask, **inputs)
+        inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
+        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        out = self.encode(inputs, wanted)
         logits = self.classifier(self.dropout(out.last_hidden_state))  # [B, S, L]
-        loss = None if labels is None else cross_entropy(logits, labels, attention_mask)
-        return self.finish(HeadOutput(loss, logits, out.hidden_states, out.attentions), return_dict)
+        loss = None
+        if labels is not None:
+            loss = cross_entropy(logits, fill_padding(labels, attention_mask, IGNORE))
+        return wanted.form(HeadOutput(loss, logits, out.hidden_states, out.attentions))
 
 
 class BertForMultipleChoice(BertClassifier):
@@ -257,22 +343,25 @@ class BertForMultipleChoice(BertClassifier):
         self,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
-        *,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         labels: Tensor | None = None,  # [B]: the number of the right choice
+        *,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
-        **inputs: Any,
     ) -> HeadOutput:
-        def rows(value: Any) -> Any:  # [B, C, ...] -> [B * C, ...]
-            return value.flatten(0, 1) if isinstance(value, Tensor) else value
-
-        given = inputs.get("inputs_embeds") if input_ids is None else input_ids
+        inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
+        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        given = inputs_embeds if input_ids is None else input_ids
         if given is None or given.dim() < 3:
             raise InputError("multiple choice needs input_ids of shape [batch, choices, length]")
-        inputs = {name: rows(value) for name, value in inputs.items()}
-        out = self.encode(rows(input_ids), rows(attention_mask), reads="first", **inputs)
+        rows = [x if x is None else x.flatten(0, 1) for x in inputs]  # [B, C, S] -> [B * C, S]
+        out = self.encode(rows, wanted)
         logits = self.classifier(self.dropout(out.pooler_output)).view(given.shape[:2])  # [B, C]
         loss = None if labels is None else cross_entropy(logits, labels)
-        return self.finish(HeadOutput(loss, logits, out.hidden_states, out.attentions), return_dict)
+        return wanted.form(HeadOutput(loss, logits, out.hidden_states, out.attentions))
 
 
 class BertForQuestionAnswering(BertWithHead):
@@ -280,38 +369,39 @@ class BertForQuestionAnswering(BertWithHead):
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, pooled=False)
-        self.qa_outputs = Linear(config.hidden_size, 2)
+        self.qa_outputs = nn.Linear(config.hidden_size, 2)
         self.initialize(self.qa_outputs)
 
     def forward(
         self,
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
-        *,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
         start_positions: Tensor | None = None,  # [B]
         end_positions: Tensor | None = None,  # [B], inclusive
+        *,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
-        **inputs: Any,
     ) -> SpanOutput:
+        inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
+        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
         if (start_positions is None) != (end_positions is None):
             raise InputError("pass both start_positions and end_positions, or neither")
-        out = self.encode(input_ids, attention_mask, **inputs)
+        out = self.encode(inputs, wanted)
         logits = self.qa_outputs(out.last_hidden_state)  # [B, S, 2]
-        if attention_mask is not None:  # the softmax runs over positions, so padding must lose
-            logits = logits.masked_fill(
-                attention_mask[..., None] == 0, torch.finfo(logits.dtype).min
-            )
-        start, end = logits.unbind(dim=-1)
+        # The softmax runs over positions, so padding must lose.
+        start, end = fill_padding(logits, attention_mask, torch.finfo(logits.dtype).min).unbind(2)
         loss = None
         if start_positions is not None and end_positions is not None:
             loss = self.loss(start, start_positions) / 2 + self.loss(end, end_positions) / 2
-        return self.finish(
-            SpanOutput(loss, start, end, out.hidden_states, out.attentions), return_dict
-        )
+        return wanted.form(SpanOutput(loss, start, end, out.hidden_states, out.attentions))
 
     @staticmethod
     def loss(logits: Tensor, positions: Tensor) -> Tensor:
         """An answer that truncation cut off lies past its row, or in its padding: ignore it."""
         positions, last = positions.view(-1, 1).clamp(min=0), logits.shape[1] - 1
         in_padding = logits.gather(1, positions.clamp(max=last)) == torch.finfo(logits.dtype).min
-        return cross_entropy(logits, positions, (positions <= last) & ~in_padding)
+        return cross_entropy(logits, positions.masked_fill((positions > last) | in_padding, IGNORE))

@@ -1,33 +1,28 @@
-"""BERT, top to bottom in the order that data flows.
+"""BERT, top to bottom in the order that data flows. What you read here is what runs.
 
 The letters in shape comments:
 
-    B  sentences in the batch          H  hidden size            768 in bert-base
-    S  padded length of a sentence     N  attention heads        12
-    T  real tokens in the batch        D  size of a head, H / N  64
-                                       I  intermediate size      3072
+    B  sentences in the batch          N  attention heads        12 in bert-base
+    S  padded length of a sentence     D  size of a head, H / N  64
+    H  hidden size, 768                I  intermediate size      3072
 
-A "sentence" is one whole input: a text, or a pair of texts. The layers work on one [T, H] matrix
-with a row for each real token and none for padding. A `Packing` remembers which sentence each row
-belongs to, which only attention needs to know. Attribute names are those of the checkpoints.
+A "sentence" is one whole input: a text, or a pair of texts. Attribute names are the checkpoints'.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from minibert import kernels
-from minibert.base.inputs import real_tokens
-from minibert.base.outputs import EncoderOutput, Layers
+from minibert.base.inputs import check_inputs, pairwise_mask, real_tokens
+from minibert.base.outputs import EncoderOutput, Requested, inputs_of, outputs_of
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import BertConfig
-from minibert.kernels import Dropout, Linear
-from minibert.packing import Packing, Reads, first_tokens
 
 
 class BertEmbeddings(nn.Module):
-    """A token starts as the sum of three learnt vectors: which word, which segment, which place."""
+    """A token starts as the sum of three learnt vectors: its word, segment and position."""
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
@@ -36,11 +31,11 @@ class BertEmbeddings(nn.Module):
         self.position_embeddings = nn.Embedding(config.max_position_embeddings, size)
         self.token_type_embeddings = nn.Embedding(config.type_vocab_size, size)
         self.LayerNorm = nn.LayerNorm(size, config.layer_norm_eps)
-        self.dropout = Dropout(config.hidden_dropout_prob)
+        self.dropout = nn.Dropout(config.hidden_dropout_prob)
 
     def forward(
         self,
-        input_ids: Tensor | None,  # [B, S]
+        input_ids: Tensor | None = None,  # [B, S]
         token_type_ids: Tensor | None = None,  # [B, S]: 0 in the first text, 1 in the second
         position_ids: Tensor | None = None,  # [B, S]
         inputs_embeds: Tensor | None = None,  # [B, S, H], in place of input_ids
@@ -65,46 +60,35 @@ class BertSelfAttention(nn.Module):
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
         self.head_size = config.head_size
-        self.by_hand = config.attn_implementation == "eager"  # never use the fused kernel
-        self.query = Linear(config.hidden_size, config.hidden_size)
-        self.key = Linear(config.hidden_size, config.hidden_size)
-        self.value = Linear(config.hidden_size, config.hidden_size)
+        self.query = nn.Linear(config.hidden_size, config.hidden_size)
+        self.key = nn.Linear(config.hidden_size, config.hidden_size)
+        self.value = nn.Linear(config.hidden_size, config.hidden_size)
         self.softmax = nn.Softmax(dim=-1)
-        self.dropout = Dropout(config.attention_probs_dropout_prob)
-
-    def project(self, hidden: Tensor) -> tuple[Tensor, ...]:
-        projected = self.query(hidden), self.key(hidden), self.value(hidden)  # [T, H] each
-        # Each head gets its own D of the H columns: [T, H] -> [T, N, D].
-        return tuple(x.unflatten(1, (-1, self.head_size)) for x in projected)
+        self.dropout = nn.Dropout(config.attention_probs_dropout_prob)
 
     def forward(
-        self, hidden: Tensor, packing: Packing, output_attentions: bool = False
-    ) -> tuple[Tensor, Tensor | None]:
-        query, key, value = self.project(hidden)
-        if output_attentions or self.by_hand:
-            context, weights = self.attend(query, key, value, packing)
-        else:  # the same result from a fused kernel, which never stores the weights
-            dropout = self.dropout.p if self.training else 0.0
-            context, weights = kernels.attention(query, key, value, packing, dropout), None
-        return context.flatten(1), weights  # the heads side by side again: [T, H]
+        self, hidden_states: Tensor, attention_mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        query, key, value = (linear(hidden_states) for linear in (self.query, self.key, self.value))
+        return self.attend(query, key, value, pairwise_mask(attention_mask, hidden_states))
 
     def attend(
-        self, query: Tensor, key: Tensor, value: Tensor, packing: Packing
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Attention written out by hand, on the padded rectangle."""
-        query, key, value = (
-            packing.unpack(x).transpose(1, 2) for x in (query, key, value)
-        )  # [B, N, S, D]
-        # scores[b, n, i, j] is how well token i's query matches token j's key. A sum of D
-        # products grows like √D, which would saturate the softmax, so we divide that out.
-        scores = query @ key.transpose(2, 3) / math.sqrt(self.head_size)  # [B, N, S, S]
-        # Nothing may look at padding. With -inf, a row of only padding would give NaN.
-        padding = ~packing.mask  # [B, S]
-        scores = scores.masked_fill(padding[:, None, None, :], torch.finfo(scores.dtype).min)
-        weights = self.dropout(self.softmax(scores))  # each row sums to 1
-        weights = weights.masked_fill(padding[:, None, :, None], 0)  # and padding looks at nothing
+        """mask[b, 0, i, j] is True if token i may look at token j: usually, if both are real."""
+        query, key, value = map(self.split_heads, (query, key, value))  # [B, N, S, D] each
+        # scores[b, n, i, j] is how well token i's query matches token j's key.
+        scores = query @ key.transpose(2, 3)  # [B, N, S, S]
+        scores /= math.sqrt(self.head_size)  # a sum of D terms grows like √D
+        # The lowest float gets a weight of 0. With -inf, a row of only padding would give NaN.
+        scores.masked_fill_(~mask, torch.finfo(scores.dtype).min)
+        weights = self.dropout(self.softmax(scores) * mask)  # a row sums to 1, or to 0 at padding
         context = weights @ value  # [B, N, S, D]
-        return packing.pack(context.transpose(1, 2)), weights  # [T, N, D]
+        return context.transpose(1, 2).flatten(2), weights  # the heads side by side: [B, S, H]
+
+    def split_heads(self, x: Tensor) -> Tensor:
+        """Each head gets its own D of the H columns: [B, S, H] -> [B, N, S, D]."""
+        return x.unflatten(2, (-1, self.head_size)).transpose(1, 2)
 
 
 class BertSelfOutput(nn.Module):
@@ -112,16 +96,16 @@ class BertSelfOutput(nn.Module):
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
-        self.dense = Linear(config.hidden_size, config.hidden_size)
+        self.dense = nn.Linear(config.hidden_size, config.hidden_size)
         self.LayerNorm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
-        self.dropout = Dropout(config.hidden_dropout_prob)
+        self.dropout = nn.Dropout(config.hidden_dropout_prob)
 
-    def forward(self, context: Tensor, residual: Tensor) -> Tensor:
-        return self.LayerNorm(residual + self.dropout(self.dense(context)))  # [T, H]
+    def forward(self, hidden_states: Tensor, input_tensor: Tensor) -> Tensor:
+        return self.LayerNorm(input_tensor + self.dropout(self.dense(hidden_states)))  # [B, S, H]
 
 
 class BertAttention(nn.Module):
-    """The first half of a layer."""
+    """The first half of a layer. It returns the new vectors, and the attention weights."""
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
@@ -129,10 +113,17 @@ class BertAttention(nn.Module):
         self.output = BertSelfOutput(config)
 
     def forward(
-        self, hidden: Tensor, packing: Packing, output_attentions: bool = False
-    ) -> tuple[Tensor, Tensor | None]:
-        context, weights = self.self(hidden, packing, output_attentions)
-        return self.output(context, hidden), weights
+        self, hidden_states: Tensor, attention_mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        context, weights = self.self(hidden_states, attention_mask)
+        return self.output(context, hidden_states), weights
+
+
+def activation(name: str) -> nn.Module:
+    """The function that a config's `hidden_act` names. BERT's own is the exact GELU."""
+    if name.startswith("gelu"):
+        return nn.GELU(approximate="none" if name == "gelu" else "tanh")
+    return nn.ReLU() if name == "relu" else nn.SiLU()
 
 
 class BertIntermediate(nn.Module):
@@ -140,11 +131,11 @@ class BertIntermediate(nn.Module):
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
-        self.dense = Linear(config.hidden_size, config.intermediate_size)
-        self.activation = kernels.activation(config.hidden_act)
+        self.dense = nn.Linear(config.hidden_size, config.intermediate_size)
+        self.activation = activation(config.hidden_act)
 
-    def forward(self, hidden: Tensor) -> Tensor:
-        return self.activation(self.dense(hidden))  # [T, H] -> [T, I]
+    def forward(self, hidden_states: Tensor) -> Tensor:
+        return self.activation(self.dense(hidden_states))  # [B, S, H] -> [B, S, I]
 
 
 class BertOutput(nn.Module):
@@ -152,12 +143,13 @@ class BertOutput(nn.Module):
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
-        self.dense = Linear(config.intermediate_size, config.hidden_size)
+        self.dense = nn.Linear(config.intermediate_size, config.hidden_size)
         self.LayerNorm = nn.LayerNorm(config.hidden_size, config.layer_norm_eps)
-        self.dropout = Dropout(config.hidden_dropout_prob)
+        self.dropout = nn.Dropout(config.hidden_dropout_prob)
 
-    def forward(self, widened: Tensor, residual: Tensor) -> Tensor:
-        return self.LayerNorm(residual + self.dropout(self.dense(widened)))  # [T, I] -> [T, H]
+    def forward(self, hidden_states: Tensor, input_tensor: Tensor) -> Tensor:
+        narrowed = self.dense(hidden_states)  # [B, S, I] -> [B, S, H]
+        return self.LayerNorm(input_tensor + self.dropout(narrowed))
 
 
 class BertLayer(nn.Module):
@@ -169,14 +161,9 @@ class BertLayer(nn.Module):
         self.intermediate = BertIntermediate(config)
         self.output = BertOutput(config)
 
-    def forward(
-        self, hidden: Tensor, packing: Packing, output_attentions: bool = False
-    ) -> tuple[Tensor, Tensor | None]:
-        hidden, weights = self.attention(hidden, packing, output_attentions)
-        return self.feed_forward(hidden), weights
-
-    def feed_forward(self, hidden: Tensor) -> Tensor:
-        return self.output(self.intermediate(hidden), hidden)
+    def forward(self, hidden_states: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        hidden_states, _ = self.attention(hidden_states, attention_mask)
+        return self.output(self.intermediate(hidden_states), hidden_states)  # [B, S, H]
 
 
 class BertEncoder(nn.Module):
@@ -186,33 +173,27 @@ class BertEncoder(nn.Module):
         super().__init__()
         self.layer = nn.ModuleList(BertLayer(config) for _ in range(config.num_hidden_layers))
 
-    def forward(
-        self,
-        hidden: Tensor,  # [T, H]
-        packing: Packing,
-        output_attentions: bool = False,
-        output_hidden_states: bool = False,
-    ) -> tuple[Tensor, Layers, Layers]:
-        states = [packing.unpack(hidden)] if output_hidden_states else []
-        maps = []
+    def forward(self, hidden_states: Tensor, attention_mask: Tensor | None = None) -> EncoderOutput:
+        mask = pairwise_mask(attention_mask, hidden_states)  # [B, 1, S, S]
+        padding = ~real_tokens(mask)[:, :, None]  # [B, S, 1]: the vectors there are kept at zero
+        hidden_states = hidden_states.masked_fill(padding, 0)
         for layer in self.layer:
-            hidden, weights = layer(hidden, packing, output_attentions)
-            if output_hidden_states:
-                states.append(packing.unpack(hidden))
-            if output_attentions:
-                maps.append(weights)
-        return hidden, tuple(states) or None, tuple(maps) or None
+            hidden_states = layer(hidden_states, mask).masked_fill(padding, 0)
+        return EncoderOutput(hidden_states)
 
 
 class BertPooler(nn.Module):
-    """One vector for a whole input, made from its [CLS] token. Classifiers read it."""
+    """One vector for a whole sentence, made from its [CLS] token. Classifiers read it."""
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
-        self.dense = Linear(config.hidden_size, config.hidden_size)
+        self.dense = nn.Linear(config.hidden_size, config.hidden_size)
 
-    def forward(self, hidden: Tensor, mask: Tensor) -> Tensor:
-        return torch.tanh(self.dense(first_tokens(hidden, mask)))  # [B, S, H] -> [B, H]
+    def forward(self, hidden_states: Tensor, attention_mask: Tensor | None = None) -> Tensor:
+        # [CLS] is the first real token: in column 0, unless the padding is on the left.
+        first = 0 if attention_mask is None else real_tokens(attention_mask).int().argmax(dim=1)
+        cls = hidden_states[torch.arange(hidden_states.shape[0]), first]  # [B, H]
+        return torch.tanh(self.dense(cls))
 
 
 class BertModel(BertPreTrainedModel):
@@ -229,31 +210,37 @@ class BertModel(BertPreTrainedModel):
         self,
         input_ids: Tensor | None = None,  # [B, S]
         attention_mask: Tensor | None = None,  # [B, S]: 1 at real tokens, 0 at padding
-        *,
         token_type_ids: Tensor | None = None,
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
+        *,
         output_attentions: bool | None = None,
         output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
-        reads: Reads = "all",  # a hint: an optimised model may skip the positions nobody reads
     ) -> EncoderOutput:
-        if output_attentions is None:
-            output_attentions = self.config.output_attentions
-        if output_hidden_states is None:
-            output_hidden_states = self.config.output_hidden_states
-        mask = real_tokens(
-            self.config, input_ids, inputs_embeds, attention_mask, token_type_ids, position_ids
+        inputs = input_ids, token_type_ids, position_ids, inputs_embeds
+        check_inputs(self.config, attention_mask, *inputs)
+        hidden = self.embeddings(*inputs)  # [B, S, H]
+        mask = pairwise_mask(attention_mask, hidden)  # [B, 1, S, S]
+        # On request, hooks keep what goes into each layer, and what comes out of each attention.
+        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        layers: Any = self.encoder.layer
+        with (
+            inputs_of(layers if wanted.hidden_states else []) as states,
+            outputs_of([x.attention.self for x in layers] if wanted.attentions else []) as attended,
+        ):
+            hidden = self.encoder(hidden, mask).last_hidden_state  # [B, S, H]
+        output = EncoderOutput(
+            last_hidden_state=hidden,
+            pooler_output=None if self.pooler is None else self.pooler(hidden, real_tokens(mask)),
+            hidden_states=(*states, hidden) if states else None,
+            attentions=tuple(weights for _, weights in attended) or None,
         )
-        packing = Packing(mask, reads)
+        return wanted.form(output)
 
-        hidden = self.embed(packing, input_ids, token_type_ids, position_ids, inputs_embeds)
-        hidden, states, maps = self.encoder(
-            hidden, packing, output_attentions, output_hidden_states
-        )
-        hidden = packing.unpack(hidden)  # [T, H] -> [B, S, H]
-        pooled = None if self.pooler is None else self.pooler(hidden, mask)
-        return self.finish(EncoderOutput(hidden, pooled, states, maps), return_dict)
+    def get_input_embeddings(self) -> nn.Embedding:
+        return self.embeddings.word_embeddings
 
-    def embed(self, packing: Packing, *inputs: Tensor | None) -> Tensor:
-        return packing.pack(self.embeddings(*inputs))  # [B, S, H] -> [T, H]
+    def set_input_embeddings(self, embeddings: nn.Embedding) -> None:
+        self.embeddings.word_embeddings = embeddings
+        self.config.vocab_size = embeddings.num_embeddings

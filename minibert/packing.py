@@ -1,49 +1,27 @@
-"""Packing: how BERT avoids computing anything for padding.
+"""Packing: how an optimised BERT avoids computing anything for padding.
 
 A batch arrives as a rectangle. Its real tokens are laid end to end, longest sentence first:
 
     [CLS] hi   [SEP] [PAD] [PAD]
     [CLS] i    love  you   [SEP]    ->    [CLS] i love you [SEP] [CLS] hi [SEP]
 
-Every step of BERT but attention treats each token alone, and never sees the difference.
+T is the number of these rows. Every step of BERT but attention treats each token alone, and never
+sees the difference.
 """
 
 from functools import cached_property
 from itertools import accumulate, groupby
-from typing import Literal
 
 import torch
 from torch import Tensor
 
-# The positions whose last-layer vectors the caller will read: all of them, each sentence's
-# first, or those marked in a [B, S] mask.
-Reads = Literal["all", "first"] | Tensor
 
+class Sentences:
+    """Which packed rows belong together. Attention takes this in place of a mask."""
 
-class Packing:
-    """Moves tensors between padded, [B, S, ...], and packed, [T, ...]."""
-
-    def __init__(self, mask: Tensor, reads: Reads = "all") -> None:
-        self.mask = mask  # [B, S], True at real tokens
-        self.reads = reads
-        # Sorted, so that sentences of one length lie together and can share an attention call.
-        self._lengths, order = mask.sum(dim=1).sort(descending=True, stable=True)
-        rank, column = mask[order].nonzero(as_tuple=True)
-        self.index = order[rank] * mask.shape[1] + column  # [T], into the flattened rectangle
-
-    def pack(self, padded: Tensor) -> Tensor:
-        """[B, S, ...] -> [T, ...]"""
-        return padded.flatten(0, 1).index_select(0, self.index)
-
-    def unpack(self, packed: Tensor) -> Tensor:
-        """[T, ...] -> [B, S, ...], with zeros at padding."""
-        flat = packed.new_zeros(self.mask.numel(), *packed.shape[1:])
-        return flat.index_copy_(0, self.index, packed).unflatten(0, self.mask.shape)
-
-    @cached_property
-    def lengths(self) -> list[int]:
-        """The length of each sentence, in packed order. Rows with no token are left out."""
-        return [length for length in self._lengths.tolist() if length]
+    def __init__(self, lengths: list[int], device: torch.device) -> None:
+        self.lengths = lengths  # longest first
+        self.device = device
 
     @cached_property
     def runs(self) -> list[tuple[int, int]]:
@@ -54,28 +32,53 @@ class Packing:
     def boundaries(self) -> Tensor:
         """The packed row at which each sentence starts, and then T."""
         starts = list(accumulate(self.lengths, initial=0))
-        return torch.tensor(starts, dtype=torch.int32, device=self.index.device)
+        return torch.tensor(starts, dtype=torch.int32, device=self.device)
 
     @cached_property
-    def shelves(self) -> tuple[Tensor, Tensor]:
+    def block_diagonal(self) -> tuple[Tensor, Tensor]:
         """A rectangle of R rows as wide, W, as the longest sentence, with short ones side by side.
-        It lets one masked attention call serve sentences of every length.
+        It lets one attention call, with a block-diagonal mask, serve sentences of every length.
 
-        Returns each packed row's flat place in it, and [R, W, W]: which places share a sentence.
+        Returns each packed row's flat index in the rectangle, and the mask, [R, 1, W, W].
         """
         width = self.lengths[0]
-        sentence_at: list[int] = []  # for each place; -1 is filler
+        sentence_at: list[int] = []  # for each place; -1 is padding
         for number, length in enumerate(self.lengths):
             room = -len(sentence_at) % width  # places left in this row
             if room < length:
                 sentence_at += [-1] * room
             sentence_at += [number] * length
         sentence_at += [-1] * (-len(sentence_at) % width)
-        places = [place for place, number in enumerate(sentence_at) if number >= 0]
-        grid = self.index.new_tensor(sentence_at).view(-1, width)
-        return self.index.new_tensor(places), grid[:, :, None] == grid[:, None, :]
+        index = [place for place, number in enumerate(sentence_at) if number >= 0]
+        grid = torch.tensor(sentence_at, device=self.device).view(-1, 1, width)
+        return grid.new_tensor(index), grid[..., :, None] == grid[..., None, :]
 
 
-def first_tokens(padded: Tensor, mask: Tensor) -> Tensor:
-    """[B, S, H] -> [B, H]: each row's first real token, which is [CLS] on either padding side."""
-    return padded[torch.arange(len(mask), device=mask.device), mask.int().argmax(dim=1)]
+class Packing(Sentences):
+    """Moves tensors between padded, [B, S, ...], and packed, [T, ...]."""
+
+    def __init__(self, mask: Tensor) -> None:
+        self.mask = mask  # [B, S], True at real tokens
+        lengths = mask.sum(dim=1).tolist()
+        super().__init__(sorted(filter(None, lengths), reverse=True), mask.device)
+        self.has_padding = sum(lengths) < mask.numel()
+
+    @cached_property
+    def index(self) -> Tensor:
+        """[T]: where each packed row stands in the flattened rectangle."""
+        # Sorted, so that sentences of one length lie together and can share an attention call.
+        order = self.mask.sum(dim=1).argsort(descending=True, stable=True)
+        rank, column = self.mask[order].nonzero(as_tuple=True)
+        return order[rank] * self.mask.shape[1] + column
+
+    def pack(self, padded: Tensor) -> Tensor:
+        """[B, S, ...] -> [T, ...]"""
+        rows = padded.flatten(0, 1)
+        return rows.index_select(0, self.index) if self.has_padding else rows
+
+    def unpack(self, packed: Tensor) -> Tensor:
+        """[T, ...] -> [B, S, ...], with zeros at padding."""
+        if self.has_padding:
+            zeros = packed.new_zeros(self.mask.numel(), *packed.shape[1:])
+            packed = zeros.index_copy_(0, self.index, packed)
+        return packed.unflatten(0, self.mask.shape)

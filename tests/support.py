@@ -1,6 +1,7 @@
 """What the tests share: tiny checkpoints, real ones, and transformers as the reference."""
 
 import string
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import torch
@@ -95,3 +96,21 @@ def gradient_gap(ours, theirs):
     expected = dict(theirs.named_parameters())
     assert expected.keys() == dict(ours.named_parameters()).keys()
     return max(gap(p.grad, expected[name].grad) for name, p in ours.named_parameters())
+
+
+def cosine(a, b, mask):
+    return torch.cosine_similarity(a, b, dim=-1)[mask.bool()].mean().item()
+
+
+def assert_threads_agree(fast, device="cpu"):
+    batches = [{k: x.to(device) for k, x in random_batch(seed=seed).items()} for seed in range(6)]
+    expected = [fast(**batch)[0].clone() for batch in batches]
+    with ThreadPoolExecutor(2) as pool:
+        kept = list(pool.map(lambda batch: fast(**batch)[0], batches * 4))
+    assert max(gap(a, b) for a, b in zip(kept, expected * 4, strict=True)) < (
+        1e-5 if device == "cpu" else 1e-2
+    )
+
+
+def applied(fast):
+    return {change.step for change in fast.optimizations.applied}

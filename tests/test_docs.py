@@ -19,6 +19,7 @@ import torch
 import minibert
 from minibert import CheckpointError
 from minibert.base.defaults import CHECKPOINTS
+from minibert.cli import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -36,30 +37,48 @@ def agree(shown, printed):
     )
 
 
+def is_unreachable(message):
+    """Whether a download failed that a mirror of the Hub may not serve."""
+    names = CHECKPOINTS["Classifier"], CHECKPOINTS["QuestionAnswerer"]
+    return "fetch" in message and any(name in message for name in names)
+
+
 @every_page
-def test_examples_print_what_the_page_shows(page, cli, capsys, tmp_path, monkeypatch):
+def test_examples_print_what_the_page_shows(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text(encoding="utf-8"), {}
-    for task in (
-        ("Classifier", "QuestionAnswerer") if page.name in ("README.md", "tasks.md") else ()
-    ):
-        try:
-            minibert.BertModel.from_pretrained(CHECKPOINTS[task])
-        except CheckpointError as error:
-            pytest.skip(str(error))
+    unreachable = []
+
+    def run(command, shown):
+        """What a command prints, or what the page shows if its checkpoint cannot be fetched."""
+        capsys.readouterr()
+        status = main(shlex.split(command))
+        out, err = capsys.readouterr()
+        if status and is_unreachable(err):
+            unreachable.append(command)
+            return shown
+        assert not status, err
+        return out
 
     def check(block):
         kind, body = block.groups()
         if kind == "python":
             capsys.readouterr()
-            exec(compile(body, str(page), "exec"), namespace)
-        if kind not in ("output", "console"):
+            try:
+                exec(compile(body, str(page), "exec"), namespace)
+                namespace["printed"] = capsys.readouterr().out
+            except CheckpointError as error:
+                if not is_unreachable(str(error)):
+                    raise
+                unreachable.append(body.splitlines()[0])
+                namespace["printed"] = None
+        if kind == "console":
+            shown = re.findall(r"^\$ minibert (.*)\n((?:[^$].*\n)*)", body, re.MULTILINE)
+            printed = "".join(f"$ minibert {c}\n{run(c, output)}" for c, output in shown)
+        elif kind == "output" and namespace["printed"] is not None:
+            printed = namespace["printed"]
+        else:
             return block[0]
-        commands = re.findall(r"^\$ minibert (.*)", body, re.MULTILINE)
-        printed = (
-            "".join(f"$ minibert {c}\n{cli(*shlex.split(c))}" for c in commands)
-            or capsys.readouterr().out
-        )
         assert os.environ.get("UPDATE_DOCS") or agree(body, printed), (
             f"{page.name} should show:\n{printed}"
         )
@@ -69,6 +88,8 @@ def test_examples_print_what_the_page_shows(page, cli, capsys, tmp_path, monkeyp
         updated = BLOCK.sub(check, text)
     if os.environ.get("UPDATE_DOCS"):
         page.write_text(updated, encoding="utf-8")
+    if unreachable:
+        pytest.skip(f"the rest is right, but no checkpoint could be fetched for {unreachable}")
 
 
 @every_page

@@ -1,12 +1,14 @@
 import copy
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
-from hypothesis import given, strategies as st
-from support import TINY, gap, gradient_gap, random_batch, tiny_model, tiny_tokenizer
+from support import TINY, gap, random_batch, tiny_model, tiny_tokenizer
 
-from minibert import BertConfig, BertForMaskedLM, InputError, kernels, onednn
-from minibert.packing import Packing
+import minibert
+from minibert import BertConfig, BertForMaskedLM, InputError
 
 DEVICES = ["cpu"] + ["cuda"] * torch.cuda.is_available() + ["mps"] * torch.mps.is_available()
 
@@ -21,50 +23,84 @@ def test_a_sentence_does_not_depend_on_its_batch(length):
     assert not beside[0, 3:].any()
 
 
-def test_the_layers_never_see_padding():
-    model, rows = tiny_model(), []
-    model.encoder.layer[0].register_forward_pre_hook(lambda _, args: rows.append(len(args[0])))
-    model(**random_batch([2, 50, 0]))
-    assert rows == [52]
+def test_hidden_states_are_what_the_next_layer_used_and_zero_at_padding():
+    model, batch, used = tiny_model(), random_batch(), []
+    for layer in model.encoder.layer:
+        layer.register_forward_pre_hook(lambda _, args: used.append(args[0]))
+    out = model(**batch, output_hidden_states=True, output_attentions=True)
+    assert list(map(id, out.hidden_states)) == list(map(id, [*used, out.last_hidden_state]))
+    padding = batch["attention_mask"] == 0
+    assert not any(x[padding].any() for x in out.hidden_states)
+    assert not any(x.transpose(1, 2)[padding].any() for x in out.attentions)
+    assert not tiny_model("BertForMaskedLM")(**batch).logits[padding].any()
 
 
-@pytest.mark.parametrize("requires_grad", [False, True], ids=["by runs", "on shelves"])
-@given(lengths=st.lists(st.integers(0, 12), min_size=1, max_size=9).filter(any))
-def test_each_attention_kernel_equals_the_one_by_hand(requires_grad, lengths):
-    packing = Packing(random_batch(lengths)["attention_mask"].bool())
-    query, key, value = torch.randn(3, sum(lengths), 4, 8, requires_grad=requires_grad).double()
-    by_hand, _ = tiny_model().encoder.layer[0].attention.self.attend(query, key, value, packing)
-    assert gap(kernels.attention(query, key, value, packing, 0.0), by_hand) < 1e-12
+def test_a_shared_layer_reports_each_of_its_calls():
+    model = tiny_model(num_hidden_layers=3)
+    model.encoder.layer = torch.nn.ModuleList([model.encoder.layer[0]] * 3)
+    out = model(**random_batch(), output_hidden_states=True, output_attentions=True)
+    assert (len(out.hidden_states), len(out.attentions)) == (4, 3)
 
 
-def test_the_fast_linear_has_torchs_values_and_gradients(monkeypatch):
-    monkeypatch.setattr(
-        onednn, "suits", lambda dtype: hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    )
-    ours, theirs = kernels.Linear(256, 192), torch.nn.Linear(256, 192)
-    theirs.load_state_dict(ours.state_dict())
-    x = torch.randn(100, 256, requires_grad=True)
-    slopes = []
-    for layer in (ours, theirs):
-        (slope,) = torch.autograd.grad(layer(x).sin().mean(), x, create_graph=True)
-        (layer(x).square().mean() + 1e3 * slope.square().sum()).backward()  # second order too
-        slopes.append(slope)
-    assert gap(ours(x), theirs(x)) < 1e-5
-    assert gap(*slopes) < 1e-8
-    assert gradient_gap(ours, theirs) < 1e-6
-    assert gap(torch.func.grad(lambda x: ours(x).sin().mean())(x), slopes[1]) < 1e-8
+def test_a_call_does_not_collect_the_states_of_another_thread():
+    model, batch = tiny_model(), random_batch()
+
+    def call_from_another_thread(*_):
+        hook.remove()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(model, **random_batch([3])).result()
+
+    hook = model.encoder.layer[1].register_forward_pre_hook(call_from_another_thread)
+    assert [len(x) for x in model(**batch, output_hidden_states=True).hidden_states] == [5] * 3
+
+
+@pytest.mark.parametrize("name", ["BertModel", "BertForMaskedLM", "BertForQuestionAnswering"])
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda mask: mask.float(),
+        lambda mask: mask[:, None].expand(-1, 14, -1),
+        lambda mask: (mask[:, None] * mask[:, :, None]).float(),
+        lambda mask: (mask[:, None] * mask[:, :, None])[:, None].bool(),
+        lambda mask: (mask[:, None] * mask[:, :, None])[:, None].float(),
+        lambda mask: (1.0 - mask[:, None, None]) * -1e4,
+        lambda mask: mask[:, None, None].float().log(),
+    ],
+    ids=["floats", "3-D", "3-D floats", "4-D", "4-D floats", "additive", "additive, with -inf"],
+)
+def test_every_spelling_of_a_padding_mask_means_the_same(name, spell):
+    model, batch = tiny_model(name), random_batch()
+    batch["attention_mask"][0, :2] = 0
+    respelt = batch | {"attention_mask": spell(batch["attention_mask"])}
+    for got, expected in zip(model(**respelt), model(**batch), strict=True):
+        assert torch.equal(got, expected)
+
+
+def test_a_block_refuses_a_mask_that_it_would_misread():
+    with pytest.raises(InputError, match=r"holds -0\.5"):
+        tiny_model().encoder.layer[0](torch.zeros(1, 2, 32), torch.tensor([[[[0, -0.5]]]]))
+
+
+def test_five_files_lead_from_ids_to_logits():
+    model, batch, files = tiny_model("BertForMaskedLM"), random_batch(), set()
+    sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename)))
+    try:
+        model(**batch)
+    finally:
+        sys.setprofile(None)
+    ours = {path.name for path in files if Path(minibert.__file__).parent in path.parents}
+    assert ours | {"config.py"} == {"config.py", "heads.py", "model.py", "inputs.py", "outputs.py"}
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("dtype", "bound"), [(torch.float32, 1e-5), (torch.float16, 0.02), (torch.bfloat16, 0.15)]
 )
-@pytest.mark.parametrize("by_hand", [False, True])
-def test_any_float_type_on_any_device(device, dtype, bound, by_hand):
+def test_any_float_type_on_any_device(device, dtype, bound):
     model, batch = tiny_model(), random_batch([9, 0, 4])
     exact = copy.deepcopy(model).double()(**batch)[0]
     batch = {name: x.to(device) for name, x in batch.items()}
-    got = model.to(device, dtype)(**batch, output_attentions=by_hand)[0]
+    got = model.to(device, dtype)(**batch)[0]
     assert got.dtype == dtype
     assert gap(got.cpu(), exact) < bound
 
@@ -83,14 +119,6 @@ def test_dropout_acts_only_in_training():
         )
         assert gap(model(**batch)[0], model(**batch)[0]) == 0
         assert gap(model.train()(**batch)[0], model(**batch)[0]) > 0.01
-
-
-@pytest.mark.parametrize("rate", [0.1, 0.5])
-def test_dropout_drops_its_share_at_every_place_and_keeps_the_mean(rate):
-    torch.manual_seed(0)
-    out = kernels.Dropout(rate)(torch.ones(100_000, 4))
-    assert (out == 0).float().mean(dim=0).tolist() == pytest.approx([rate] * 4, abs=0.005)
-    assert out.max().item() == pytest.approx(1 / (1 - rate), rel=1e-4)
 
 
 def test_berts_initialisation():
@@ -141,6 +169,7 @@ IDS = torch.ones(1, 4).long()
         ({"input_ids": IDS, "position_ids": IDS * 64}, "position_ids holds 64"),
         ({"input_ids": IDS, "attention_mask": IDS * -1e4}, "attention_mask holds"),
         ({"input_ids": IDS, "attention_mask": IDS[:, :2]}, "attention_mask has shape"),
+        ({"input_ids": IDS, "attention_mask": IDS[None, :, :3]}, r"\[1, 4, 4\]"),
         ({"input_ids": [1, 2]}, "return_tensors"),
         ({}, "either"),
     ],
@@ -153,6 +182,6 @@ def test_mistakes_are_named(inputs, message):
 @pytest.mark.parametrize("name", ["BertModel", "BertForMaskedLM"])
 def test_arguments_cannot_be_swapped_or_ignored(name):
     with pytest.raises(TypeError, match="positional"):
-        tiny_model(name)(IDS, IDS, IDS)
+        tiny_model(name)(None, IDS, IDS, IDS, torch.ones(1, 4, 32), IDS)
     with pytest.raises(TypeError, match="head_mask"):
         tiny_model(name)(IDS, head_mask=IDS)

@@ -6,10 +6,12 @@ import bertviz
 import peft
 import pytest
 import torch
-from captum.attr import LayerIntegratedGradients
-from support import gap, random_batch, tiny_model, tiny_tokenizer
+from captum.attr import LayerConductance, LayerIntegratedGradients
+from support import gap, random_batch, tiny_model, tiny_tokenizer, twins
+from torch import nn
+from torch.func import functional_call, grad, jvp, vmap
 
-from minibert import InputError, optimize
+from minibert import optimize
 
 
 @pytest.mark.parametrize("view", [bertviz.head_view, bertviz.model_view])
@@ -30,6 +32,22 @@ def test_captums_integrated_gradients_sum_to_the_change_in_output():
     assert gap(credit.sum(dim=(1, 2)), change) < 1e-4
 
 
+def test_captums_conductance_of_a_layer(tmp_path):
+    batch = random_batch([7, 4])
+    embeds, mask = torch.randn(2, 7, 32).double(), batch["attention_mask"]
+
+    def conductance(model):
+        def logits(embeds, mask):
+            return model(inputs_embeds=embeds, attention_mask=mask).logits
+
+        method = LayerConductance(logits, model.bert.encoder.layer[0])
+        return method.attribute(embeds, target=1, additional_forward_args=(mask,))
+
+    ours, theirs = map(conductance, twins(tmp_path, "BertForSequenceClassification"))
+    assert ours.shape == (2, 7, 32) and ours.any()
+    assert gap(ours, theirs) < 1e-9
+
+
 @pytest.mark.parametrize("task_type", [None, "SEQ_CLS"])
 def test_lora_from_peft_trains_saves_and_merges(task_type, tmp_path):
     plain = tiny_model("BertForSequenceClassification")
@@ -43,16 +61,28 @@ def test_lora_from_peft_trains_saves_and_merges(task_type, tmp_path):
         optimizer.step()
     trained = model(**batch)
     assert trained.loss < plain(**batch).loss / 2
-    with pytest.raises(InputError, match="merge"):
-        optimize(model.get_base_model())
+    assert gap(optimize(model.get_base_model())(**batch).logits, trained.logits) < 1e-4
     model.save_pretrained(tmp_path)
     merged = peft.PeftModel.from_pretrained(plain, tmp_path).merge_and_unload()
     assert gap(optimize(merged)(**batch).logits, trained.logits) < 1e-4
 
 
+def test_lora_on_a_training_twin_gives_the_same_gradients():
+    config = peft.LoraConfig(r=4, target_modules=["query", "value"], init_lora_weights=False)
+    batch, models = random_batch() | {"labels": torch.tensor([0, 1, 1, 0, 1])}, []
+    for prepare in (lambda model: model, lambda model: optimize(model, training=True)):
+        model = prepare(tiny_model("BertForSequenceClassification"))
+        torch.manual_seed(0)
+        models.append(peft.get_peft_model(model, config))
+        models[-1](**batch).loss.backward()
+    ours, theirs = ([p.grad for p in each.parameters() if p.requires_grad] for each in models)
+    assert len(ours) == 8
+    assert max(map(gap, ours, theirs)) < 1e-5
+
+
 def test_torch_compile():
     model = tiny_model(num_hidden_layers=1)
-    compiled = torch.compile(model, dynamic=True)
+    compiled = torch.compile(model, dynamic=True, fullgraph=True)
     with torch.no_grad():
         for lengths in ([9, 3, 14], [5, 20, 0]):
             assert (
@@ -60,10 +90,50 @@ def test_torch_compile():
             )
 
 
-def test_a_forward_hook_sees_a_row_for_each_real_token():
+def test_a_forward_hook_sees_the_batch_as_it_was_given():
     model, seen = tiny_model(), []
-    model.encoder.layer[1].output.register_forward_hook(
-        lambda module, args, result: seen.append(result)
-    )
+    model.encoder.layer[1].register_forward_hook(lambda _, args, out: seen.append(out[:, 0]))
     hidden = model(**random_batch([2, 5])).last_hidden_state
-    assert torch.equal(seen[0], torch.cat([hidden[1], hidden[0, :2]]))  # the longest comes first
+    assert torch.equal(seen[0], hidden[:, 0])
+
+
+@pytest.mark.filterwarnings("ignore:.*quantiz")
+def test_dynamic_quantisation_reaches_every_linear_layer():
+    model, batch = tiny_model("BertForSequenceClassification"), random_batch()
+    quantised = torch.ao.quantization.quantize_dynamic(model, {nn.Linear})
+    assert not any(isinstance(module, nn.Linear) for module in quantised.modules())
+    assert 0 < gap(quantised(**batch).logits, model(**batch).logits) < 0.1
+
+
+@pytest.mark.parametrize("as_twin", [False, True])
+def test_a_gradient_for_each_example_with_vmap(as_twin):
+    plain, batch = tiny_model("BertForSequenceClassification").double(), random_batch()
+    model = optimize(plain, training=True) if as_twin else plain
+    batch["labels"] = torch.tensor([0, 1, 1, 0, 1])
+
+    def loss(parameters, row):
+        return functional_call(model, parameters, (), {k: x[None] for k, x in row.items()}).loss
+
+    found = vmap(grad(loss), in_dims=(None, 0))(dict(model.named_parameters()), batch)
+    plain(**{name: x[1:2] for name, x in batch.items()}).loss.backward()
+    assert max(gap(found[name][1], p.grad) for name, p in plain.named_parameters()) < 1e-12
+
+
+def test_forward_mode_gradients():
+    model, mask = tiny_model().double(), random_batch()["attention_mask"]
+    embeds, direction = torch.randn(2, 5, 14, 32).double()
+
+    def run(embeds):
+        return model(inputs_embeds=embeds, attention_mask=mask).last_hidden_state
+
+    slope = (run(embeds + 1e-6 * direction) - run(embeds - 1e-6 * direction)) / 2e-6
+    assert gap(jvp(run, (embeds,), (direction,))[1], slope) < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace", "error::torch.jit.TracerWarning")
+@pytest.mark.parametrize("name", ["BertModel", "BertForMaskedLM"])
+def test_a_traced_model_takes_other_shapes(name):
+    model = tiny_model(name, return_dict=False)
+    traced = torch.jit.trace(model, tuple(random_batch([4, 4]).values()))
+    other = random_batch([9, 20, 1]).values()
+    assert max(map(gap, traced(*other), model(*other))) < 1e-5

@@ -1,7 +1,6 @@
 """A stable name for each activation, and the hook that reads or replaces it.
 
-Inside the model activations are packed, [T, ...]. A hook sees them padded, [B, S, ...], so that
-index [b, s] is token s of sentence b, with zeros at padding.
+Index [b, s] of an activation is token s of sentence b. In the layers, a hook sees zeros at padding.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,19 +10,19 @@ from typing import Any, NamedTuple
 
 from torch import Tensor, nn
 
+from minibert.base.inputs import real_tokens
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.errors import InputError
 from minibert.model import BertModel
-from minibert.packing import Packing
+from minibert.speed.search import optimizations_of
 
 Hook = Callable[[Tensor], Tensor]
 
 
 class Site(NamedTuple):
     module: str  # its path under the embeddings, or under a layer
-    layout: (
-        str  # "embedded" [B or 1, S, H], "tokens" [T, ...], "heads" [T, N * D], "map" [B, N, S, S]
-    )
+    # "embedded" [B or 1, S, H], "tokens" [B, S, ...], "heads" [B, S, N * D] or "map" [B, N, S, S]
+    layout: str
     is_input: bool = False  # the module's first argument, and not its result
 
 
@@ -75,7 +74,7 @@ def matching_names(model: BertPreTrainedModel, patterns: Iterable[str]) -> list[
 @contextmanager
 def hooked(model: BertPreTrainedModel, hooks: Iterable[tuple[str, Hook]]) -> Iterator[None]:
     """Within the block, each named activation is replaced by what its hook returns."""
-    if model.optimized_for:
+    if (optimizations := optimizations_of(model)) and not optimizations.training:
         raise InputError("an optimised model fuses its activations away; use the plain one")
     bert = model.base_model
     current: dict[str, Any] = {}  # of the call that is running
@@ -84,11 +83,12 @@ def hooked(model: BertPreTrainedModel, hooks: Iterable[tuple[str, Hook]]) -> Ite
         ids, embeds = args[0], args[-1]
         current["shape"] = (embeds if ids is None else ids).shape[:2]
 
+    def note_padding(_: nn.Module, args: tuple[Any, ...]) -> None:
+        current["real"] = real_tokens(args[1])  # [B, S]
+
     with ExitStack() as undo:
         undo.enter_context(bert.embeddings.register_forward_pre_hook(note_shape))
-        undo.enter_context(
-            bert.encoder.register_forward_pre_hook(lambda _, args: current.update(packing=args[1]))
-        )
+        undo.enter_context(bert.encoder.register_forward_pre_hook(note_padding))
         for name, hook in hooks:
             _attach(bert, name, hook, current, undo)
         yield
@@ -100,9 +100,6 @@ def _attach(
     *owner, last = name.split(".")
     parent: Any = bert.embeddings if len(owner) == 1 else bert.encoder.layer[int(owner[1])]
     site = (EMBEDDING_SITES if len(owner) == 1 else LAYER_SITES)[last]
-    if site.layout == "map":  # the fused kernel never holds these
-        undo.callback(setattr, parent.attention.self, "by_hand", parent.attention.self.by_hand)
-        parent.attention.self.by_hand = True
 
     def checked(value: Tensor) -> Tensor:
         result = hook(value)
@@ -114,12 +111,13 @@ def _attach(
     def through_hook(value: Tensor) -> Tensor:
         if site.layout == "embedded":  # a copy, which a hook may change in place
             return checked(value.expand(*current["shape"], -1).clone())
-        packing: Packing = current["packing"]
         if site.layout == "map":
-            return checked(value if site.is_input else value * packing.mask[:, None, :, None])
+            return checked(value if site.is_input else value * current["real"][:, None, :, None])
+        real = current["real"][:, :, None]
+        shown = value.masked_fill(~real, 0)
         if site.layout == "heads":
-            value = value.unflatten(1, (-1, bert.config.head_size))
-        return packing.pack(checked(packing.unpack(value))).flatten(1)
+            shown = shown.unflatten(2, (-1, bert.config.head_size))
+        return checked(shown).flatten(2).where(real, value)  # an edited model may read the padding
 
     module = parent.get_submodule(site.module)
     if site.is_input:

@@ -129,10 +129,10 @@ def _quiet(logging: Any) -> Iterator[None]:
 def _stages(
     model: Any, batch: dict[str, Tensor], with_pooler: bool
 ) -> Iterator[tuple[str, Tensor]]:
-    """Each output at the real tokens. Ours takes the fused kernel, but for the maps."""
+    """Each output at the real tokens."""
     real = batch["attention_mask"].bool()
-    out = model(**batch, output_hidden_states=True, return_dict=True)
-    maps = model(**batch, output_attentions=True, return_dict=True).attentions
+    out = model(**batch, output_hidden_states=True, output_attentions=True, return_dict=True)
+    maps = out.attentions
     yield "embeddings", out.hidden_states[0][real]
     for layer, (weights, hidden) in enumerate(zip(maps, out.hidden_states[1:], strict=True)):
         yield f"layer {layer} attention", weights.transpose(1, 2)[real]

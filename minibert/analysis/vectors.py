@@ -1,8 +1,8 @@
 """A vector for each word of a text, and the vocabulary's nearest tokens to a vector."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import torch
 from torch import Tensor
@@ -26,12 +26,26 @@ class WordVectors:
     vectors: Tensor  # [words, H], float32 on the CPU
 
 
+@overload
+def word_vectors(
+    model: BertPreTrainedModel,
+    tokenizer: BertTokenizer,
+    text: str,
+    layers: int | Sequence[int] = -1,
+) -> WordVectors: ...
+@overload
+def word_vectors(
+    model: BertPreTrainedModel,
+    tokenizer: BertTokenizer,
+    text: Iterable[str],
+    layers: int | Sequence[int] = -1,
+) -> list[WordVectors]: ...
 def word_vectors(
     model: BertPreTrainedModel,
     tokenizer: BertTokenizer,
     text: Texts,
     layers: int | Sequence[int] = -1,
-) -> Any:
+) -> WordVectors | list[WordVectors]:
     """WordVectors for a text, or a list of them. A word's vector is the mean of its pieces'.
 
     `layers` indexes the hidden states: 0 is the embeddings and -1 the last. Several are averaged.
@@ -49,7 +63,7 @@ def word_vectors(
     groups = [windower.single(ids) for ids, _ in tokenized]
 
     def read(bert: Any, batch: Batch, _: list[int]) -> Tensor:
-        states = bert(**batch, output_hidden_states=True, return_dict=True).hidden_states
+        states = bert(**batch | {"output_hidden_states": True}).hidden_states
         return torch.stack([states[layer] for layer in chosen]).float().mean(dim=0).cpu()
 
     results = []

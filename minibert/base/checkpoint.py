@@ -1,13 +1,15 @@
-"""Reading a checkpoint's weights, under today's names."""
+"""A checkpoint's weights: reading them under today's names, and writing them."""
 
 from pathlib import Path
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import Tensor
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
 
 from minibert.base import hub
+from minibert.base.files import PathLike, staged_folder, write_json
+from minibert.config import BertConfig
 from minibert.errors import CheckpointError
 
 # A tied weight has two names, and a checkpoint may store it under either.
@@ -23,6 +25,28 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
     for path in hub.weight_files(folder):
         weights |= {modern_name(name): tensor for name, tensor in _read_file(path).items()}
     return weights
+
+
+def write_checkpoint(folder: PathLike, config: BertConfig, model: nn.Module) -> None:
+    weights = {name: x.detach().cpu().contiguous() for name, x in saved_tensors(model).items()}
+    with staged_folder(folder) as scratch:
+        write_json(scratch / "config.json", config.to_dict())
+        try:
+            save_file(weights, scratch / "model.safetensors", metadata={"format": "pt"})
+        except SafetensorError as error:  # it reports a full disk as an error of its own
+            raise CheckpointError(
+                f"cannot write the weights ({error}); free some disk space"
+            ) from error
+        # safetensors makes its file private; other users should read it as they do the config.
+        (scratch / "model.safetensors").chmod((scratch / "config.json").stat().st_mode)
+
+
+def saved_tensors(model: nn.Module) -> dict[str, Tensor]:
+    """The state dict, with a tied weight only under its first name."""
+    first_names: dict[Tensor, str] = {}
+    for name, tensor in model.state_dict(keep_vars=True).items():
+        first_names.setdefault(tensor, name)
+    return {name: tensor for tensor, name in first_names.items()}
 
 
 def modern_name(name: str) -> str:

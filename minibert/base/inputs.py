@@ -1,21 +1,60 @@
-"""Checking a model's input tensors, so that a mistake is named instead of crashing a kernel."""
+"""A model's input tensors: reading the mask, and naming a mistake before it crashes a kernel.
+
+An attention mask is 1 or True where attention is allowed. It has one of these shapes:
+
+    [B, S]                     for each token: is it real, or padding?
+    [B, S, S], [B, 1, S, S]    for each pair: may token i look at token j?
+
+As in transformers, a 4-D mask of floats may instead hold 0 for yes and -inf for no.
+"""
 
 import torch
 from torch import Tensor
+from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from minibert.config import BertConfig
 from minibert.errors import InputError
 
+MINUS_INFINITY = -1000  # people write -1e4, -1e9 or the lowest float for it
 
-def real_tokens(
+
+def pairwise_mask(mask: Tensor | None, hidden: Tensor) -> Tensor:
+    """Any mask for `hidden`, [B, S, H], as booleans of shape [B, 1, S, S]."""
+    batch, length = hidden.shape[:2]
+    mask = hidden.new_ones(1, 1, 1, 1, dtype=torch.bool) if mask is None else _allowed(mask)
+    if mask.dim() == 2:
+        return mask[:, None, :, None] & mask[:, None, None, :]
+    return (mask[:, None] if mask.dim() == 3 else mask).expand(batch, -1, length, length)
+
+
+def real_tokens(mask: Tensor) -> Tensor:
+    """Any mask as booleans of shape [B, S]. Padding is what no token may look at."""
+    mask = _allowed(mask)
+    return mask if mask.dim() == 2 else mask.flatten(1, -2).any(dim=1)
+
+
+def _allowed(mask: Tensor) -> Tensor:
+    if mask.dtype == torch.bool:
+        return mask
+    may_be_additive = mask.dim() == 4 and mask.is_floating_point()
+    values = torch.func.debug_unwrap(mask) if _has_values(mask) else None
+    if values is not None and not torch.equal(values, values != 0):
+        other = values[(values != 0) & (values != 1)].max().item()
+        if not (may_be_additive and other <= MINUS_INFINITY and values.max() <= 0):
+            raise InputError(
+                f"attention_mask holds {other}; write 1 where attention is allowed, and 0 elsewhere"
+            )
+    return mask == mask.max().clamp(min=0) if may_be_additive else mask != 0
+
+
+def check_inputs(
     config: BertConfig,
-    input_ids: Tensor | None,
-    inputs_embeds: Tensor | None,
     attention_mask: Tensor | None,
+    input_ids: Tensor | None,
     token_type_ids: Tensor | None,
     position_ids: Tensor | None,
-) -> Tensor:
-    """Check the inputs, and return the [B, S] mask that is True at real tokens."""
+    inputs_embeds: Tensor | None,
+) -> None:
     if (input_ids is None) == (inputs_embeds is None):
         raise InputError("pass either input_ids or inputs_embeds")
     given, dimensions = (inputs_embeds, 3) if input_ids is None else (input_ids, 2)
@@ -24,6 +63,8 @@ def real_tokens(
             "input_ids must be a [batch, length] tensor, or inputs_embeds [batch, length, hidden]; "
             "call model(**tokenizer(text, return_tensors='pt'))"
         )
+    if is_tracing():  # the tracer warns at each comparison of sizes
+        return
     batch, length = given.shape[:2]
     if length == 0 or (position_ids is None and length > config.max_position_embeddings):
         raise InputError(
@@ -32,9 +73,10 @@ def real_tokens(
             "windows, or tokenize with truncation=True"
         )
     shared = [(1, length), (length,)]  # one row of these may serve the whole batch
+    pairs = [(length, length), (1, length, length), (1, 1, length)]
     for name, values, limit, shapes in [
         ("input_ids", input_ids, config.vocab_size, []),
-        ("attention_mask", attention_mask, 2, []),
+        ("attention_mask", attention_mask, None, [(b, *x) for b in (batch, 1) for x in pairs]),
         ("token_type_ids", token_type_ids, config.type_vocab_size, shared),
         ("position_ids", position_ids, config.max_position_embeddings, shared),
     ]:
@@ -43,16 +85,20 @@ def real_tokens(
         if values.shape not in [(batch, length), *shapes]:
             raise InputError(
                 f"{name} has shape {list(values.shape)}, but must be {[batch, length]}"
+                + (f" or {[batch, length, length]}" if name == "attention_mask" else "")
             )
-        if batch and not torch.compiler.is_compiling():
+        if limit and _has_values(values):
             _check_range(name, values, limit)
-    if attention_mask is None:
-        return torch.ones(batch, length, dtype=torch.bool, device=given.device)
-    return attention_mask.bool()
+
+
+def _has_values(tensor: Tensor) -> bool:
+    """While a graph is being recorded, a branch on a tensor's values would be frozen into it."""
+    return not (torch.compiler.is_compiling() or is_tracing()) and tensor.numel() > 0
 
 
 def _check_range(name: str, values: Tensor, limit: int) -> None:
-    least, most = (bound.item() for bound in values.aminmax())
+    # Under vmap, only the unwrapped tensor has values to read.
+    least, most = (bound.item() for bound in torch.func.debug_unwrap(values).aminmax())
     if least < 0 or most > limit - 1:
         remedy = "; use the model's own tokenizer, or resize_token_embeddings after add_tokens"
         raise InputError(

@@ -1,13 +1,27 @@
-"""optimize(): the same model, with faster modules swapped in from outside.
+"""optimize(): the same model, with faster modules put in from outside.
 
-swap.py      which modules are replaced
-linear.py    float32, bfloat16 and float16 products on frozen weights
-int8.py      8-bit products that keep BERT's accuracy
-probe.py     typical activations, found with no data
-encoder.py   chunks of a bounded size, and a last layer that skips unread rows
-graphs.py    CUDA graphs, for small batches on a GPU
+How it decides:
+
+search.py        apply every step, check the result, and undo what fails
+steps.py         the steps: which module is replaced by which
+tree.py          copying a tree of modules, and recognising the stock ones
+check.py         comparing a candidate with the plain model
+report.py        what was applied, what was not, and why
+
+What it puts in:
+
+packed.py        layers and a model that skip padding
+heads.py         heads that skip the rows they don't read
+attention.py     attention on packed rows
+buckets.py       the same in length buckets, for AMD processors with AVX-512
+graphs.py        CUDA graphs, for small batches on a GPU
+frozen.py        layers on frozen weights, in float32, bfloat16 or float16
+int8.py          a linear layer in 8 bits, keeping BERT's accuracy
+calibration.py   typical activations, found with no data
+trainable.py     a linear layer and dropout for training on a CPU
+onednn.py        torch's private oneDNN operators
 """
 
-from minibert.speed.swap import optimize
+from minibert.speed.search import optimize
 
 __all__ = ["optimize"]

@@ -15,7 +15,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from minibert.packing import Packing
+from minibert.packing import Packing, Sentences
 
 TOKEN_SIZES = (16, 32, 64, 128, 256, 512, 1024, 2048, 4096)  # past this, launches are no burden
 SENTENCE_SIZES = (1, 8, 64, 512)
@@ -23,28 +23,32 @@ RECORD_AT = 3  # recording costs a few calls' time, so a size must recur to earn
 # A graph has one input and one output buffer, and a process can record only one at a time.
 LOCK = threading.Lock()
 
-Layers = Callable[[Tensor, Packing], Tensor]
+Layers = Callable[[Tensor, Sentences], Tensor]
 
 
-class FixedPacking(Packing):
+class FixedSentences(Sentences):
     """All that variable-length attention needs to know, in a tensor that never moves."""
 
     def __init__(self, sentences: int, longest: int, device: torch.device) -> None:
+        super().__init__([longest], device)
         self.boundaries = torch.zeros(sentences + 1, dtype=torch.int32, device=device)
-        self.lengths = [longest]
 
     def take(self, packing: Packing) -> None:
         used = len(packing.boundaries)
         self.boundaries[:used] = packing.boundaries
-        self.boundaries[used:] = len(packing.index)  # the spare sentences are empty
+        self.boundaries[used:] = sum(packing.lengths)  # the filler sentences are empty
 
 
 class GraphCache:
     def __init__(self, longest_sentence: int) -> None:
         self.longest_sentence = longest_sentence
         self.seen: Counter[tuple[int, int]] = Counter()
-        self.graphs: dict[tuple[int, int], tuple[Tensor, FixedPacking, Callable[[], Tensor]]] = {}
+        self.graphs: dict[tuple[int, int], tuple[Tensor, FixedSentences, Callable[[], Tensor]]] = {}
         self.shared: dict[str, Any] = {}  # one stream and one pool of memory serve all the graphs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A graph belongs to the tensors that it was recorded on, so a copy starts empty."""
+        return GraphCache, (self.longest_sentence,)
 
     def wants(self, packing: Packing) -> bool:
         size = self._size(packing)
@@ -60,7 +64,7 @@ class GraphCache:
         with LOCK, torch.inference_mode():
             if size not in self.graphs:
                 buffer = hidden.new_zeros(size[0], hidden.shape[1])
-                fixed = FixedPacking(size[1], min(size[0], self.longest_sentence), hidden.device)
+                fixed = FixedSentences(size[1], min(size[0], self.longest_sentence), hidden.device)
                 fixed.take(packing)
                 self.graphs[size] = (
                     buffer,
@@ -75,7 +79,7 @@ class GraphCache:
         return result
 
     def _size(self, packing: Packing) -> tuple[int, int] | None:
-        tokens = next((size for size in TOKEN_SIZES if size >= len(packing.index)), None)
+        tokens = next((size for size in TOKEN_SIZES if size >= sum(packing.lengths)), None)
         sentences = next((size for size in SENTENCE_SIZES if size >= len(packing.lengths)), None)
         fits = packing.lengths and packing.lengths[0] <= self.longest_sentence
         return (tokens, sentences) if tokens and sentences and fits else None

@@ -1,9 +1,9 @@
 """QuestionAnswerer: the span of a context that answers a question."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 import torch
@@ -81,6 +81,46 @@ class QuestionAnswerer(Task):
         self.max_question_length = max_question_length
         self.max_answer_length = max_answer_length
 
+    @overload
+    def __call__(
+        self,
+        question: str,
+        context: str,
+        *,
+        top_k: None = None,
+        must_answer: bool = False,
+        truncate: bool | None = None,
+    ) -> Answer | None: ...
+    @overload
+    def __call__(
+        self,
+        question: str,
+        context: str,
+        *,
+        top_k: int,
+        must_answer: bool = False,
+        truncate: bool | None = None,
+    ) -> list[Answer]: ...
+    @overload
+    def __call__(
+        self,
+        question: Iterable[str],
+        context: Iterable[str],
+        *,
+        top_k: None = None,
+        must_answer: bool = False,
+        truncate: bool | None = None,
+    ) -> list[Answer | None]: ...
+    @overload
+    def __call__(
+        self,
+        question: Iterable[str],
+        context: Iterable[str],
+        *,
+        top_k: int,
+        must_answer: bool = False,
+        truncate: bool | None = None,
+    ) -> list[list[Answer]]: ...
     def __call__(
         self,
         question: Texts,
@@ -89,7 +129,7 @@ class QuestionAnswerer(Task):
         top_k: int | None = None,
         must_answer: bool = False,
         truncate: bool | None = None,
-    ) -> Any:
+    ) -> Answer | list[Any] | None:
         """The best Answer, or None if there is none. With `top_k`, a list of up to so many."""
         check_positive(top_k=top_k)
         (questions, contexts), is_single = as_columns(question, context)
@@ -101,7 +141,8 @@ class QuestionAnswerer(Task):
 
         def read(model: Any, batch: Batch, _: list[int]) -> Array:
             out = model(**batch)
-            return torch.stack([out.start_logits, out.end_logits], dim=1).cpu().numpy()  # [B, 2, S]
+            logits = torch.stack([out.start_logits, out.end_logits], dim=1)  # [B, 2, S]
+            return logits.float().cpu().numpy()
 
         results: list[Any] = []
         for text, windows, logits in zip(

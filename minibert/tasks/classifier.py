@@ -1,7 +1,8 @@
 """Classifier: a label or a score for a text, or for a pair of texts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from torch import Tensor
@@ -22,9 +23,17 @@ class Prediction:
 class Classifier(Task):
     model_class = BertForSequenceClassification
 
+    @overload
+    def __call__(
+        self, text: str, text_pair: str | None = None, *, truncate: bool | None = None
+    ) -> Prediction: ...
+    @overload
+    def __call__(
+        self, text: Iterable[str], text_pair: Texts | None = None, *, truncate: bool | None = None
+    ) -> list[Prediction]: ...
     def __call__(
         self, text: Texts, text_pair: Texts | None = None, *, truncate: bool | None = None
-    ) -> Any:
+    ) -> Prediction | list[Prediction]:
         """A Prediction for each text or pair. To rerank, pair a query with a list."""
         columns, is_single = as_columns(text) if text_pair is None else as_columns(text, text_pair)
         windower = self.windower(truncate)
@@ -32,7 +41,7 @@ class Classifier(Task):
         groups = [cut(*map(self._ids, texts)) for texts in zip(*columns, strict=True)]
 
         def read(model: Any, batch: Batch, _: list[int]) -> Array:
-            return self._scores(model(**batch).logits).cpu().numpy()
+            return self._scores(model(**batch).logits.float()).cpu().numpy()
 
         predictions = [
             self._predict(windows, scores, is_pair=text_pair is not None)

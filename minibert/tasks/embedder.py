@@ -11,6 +11,7 @@ from minibert.base import hub
 from minibert.base.files import PathLike
 from minibert.data.batches import Batch
 from minibert.model import BertModel
+from minibert.speed.heads import Reads, reading
 from minibert.tasks.pooling import Pooling
 from minibert.tasks.task import Array, Task, Texts, as_columns, average
 from minibert.tokenizer import BertTokenizer
@@ -45,10 +46,11 @@ class Embedder(Task):
             column = [text.lower() for text in column]
         windower = self.windower(truncate)
         groups = [windower.single(self._ids(text)) for text in column]
-        reads = "first" if self.pooling.modes == ("cls",) else "all"
+        reads: Reads = "first" if self.pooling.modes == ("cls",) else "all"
 
         def read(model: Any, batch: Batch, _: list[int]) -> Array:
-            hidden = model(**batch, reads=reads).last_hidden_state
+            with reading(reads):
+                hidden = model(**batch).last_hidden_state.float()
             return self.pooling(hidden, batch["attention_mask"]).cpu().numpy()
 
         rows = list(map(average, groups, self.runner.run(groups, read)))

@@ -1,8 +1,9 @@
 """EntityTagger: the names in a text, and where they stand."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -30,7 +31,15 @@ class EntityTagger(Task):
     model_class = BertForTokenClassification
     window_length = TAGGING_WINDOW
 
-    def __call__(self, text: Texts, *, truncate: bool | None = None) -> Any:
+    @overload
+    def __call__(self, text: str, *, truncate: bool | None = None) -> list[Entity]: ...
+    @overload
+    def __call__(
+        self, text: Iterable[str], *, truncate: bool | None = None
+    ) -> list[list[Entity]]: ...
+    def __call__(
+        self, text: Texts, *, truncate: bool | None = None
+    ) -> list[Entity] | list[list[Entity]]:
         """The entities of a text, in order. A word takes the tag of its first piece."""
         (texts,), is_single = as_columns(text)
         tokenized = list(map(self.tokenizer.splitter().ids_and_offsets, texts))
@@ -46,7 +55,7 @@ class EntityTagger(Task):
         groups = list(map(self.windower(truncate).single, rows))
 
         def read(model: Any, batch: Batch, _: list[int]) -> Array:
-            return model(**batch).logits.softmax(dim=2).cpu().numpy()
+            return model(**batch).logits.float().softmax(dim=2).cpu().numpy()
 
         return [
             np.concatenate(

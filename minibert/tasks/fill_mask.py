@@ -1,10 +1,10 @@
 """FillMask: the words that could stand behind each [MASK]."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, overload
 
 import torch
 from torch import Tensor
@@ -29,6 +29,24 @@ Blanks = tuple[Window, list[int]]  # a window, and the positions in it that are 
 class FillMask(Task):
     model_class = BertForMaskedLM
 
+    @overload
+    def __call__(
+        self,
+        text: str,
+        top_k: int = 5,
+        *,
+        candidates: Sequence[str] | None = None,
+        truncate: bool | None = None,
+    ) -> list[list[Candidate]]: ...
+    @overload
+    def __call__(
+        self,
+        text: Iterable[str],
+        top_k: int = 5,
+        *,
+        candidates: Sequence[str] | None = None,
+        truncate: bool | None = None,
+    ) -> list[list[list[Candidate]]]: ...
     def __call__(
         self,
         text: Texts,
@@ -36,7 +54,7 @@ class FillMask(Task):
         *,
         candidates: Sequence[str] | None = None,
         truncate: bool | None = None,
-    ) -> Any:
+    ) -> list[list[Candidate]] | list[list[list[Candidate]]]:
         """For each mask of a text, the `top_k` likeliest tokens or all `candidates`, best first."""
         check_positive(top_k=top_k)
         (texts,), is_single = as_columns(text)
@@ -115,9 +133,8 @@ class FillMask(Task):
             chosen = torch.zeros(batch["input_ids"].shape, dtype=torch.bool)
             for row, number in enumerate(numbers):
                 chosen[row, blanks[number][1]] = True
-            rows = iter(
-                model(**batch, predict_at=chosen.to(model.device)).logits.log_softmax(dim=1)
-            )
+            logits = model(**batch, predict_at=chosen.to(model.device)).logits  # [chosen, V]
+            rows = iter(logits.float().log_softmax(dim=1))
             return [
                 [summarise(number, next(rows)) for _ in blanks[number][1]] for number in numbers
             ]

@@ -1,6 +1,7 @@
 """NextSentence: does one text follow another?"""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, overload
 
 from minibert.data.batches import Batch
 from minibert.data.windows import Window, Windower
@@ -12,14 +13,22 @@ from minibert.tokenizer.rows import share_room
 class NextSentence(Task):
     model_class = BertForNextSentencePrediction
 
-    def __call__(self, first: Texts, second: Texts, *, truncate: bool | None = None) -> Any:
+    @overload
+    def __call__(self, first: str, second: str, *, truncate: bool | None = None) -> float: ...
+    @overload
+    def __call__(
+        self, first: Iterable[str], second: Iterable[str], *, truncate: bool | None = None
+    ) -> list[float]: ...
+    def __call__(
+        self, first: Texts, second: Texts, *, truncate: bool | None = None
+    ) -> float | list[float]:
         """The probability that `second` follows `first`."""
         columns, is_single = as_columns(first, second)
         windower = self.windower(truncate)
         seams = [self._seam(windower, *map(self._ids, pair)) for pair in zip(*columns, strict=True)]
 
         def read(model: Any, batch: Batch, _: list[int]) -> list[float]:
-            return model(**batch).logits.softmax(dim=1)[:, 0].tolist()  # label 0 is "follows"
+            return model(**batch).logits.float().softmax(dim=1)[:, 0].tolist()  # 0 is "follows"
 
         (probabilities,) = self.runner.run([seams], read)
         return probabilities[0] if is_single else probabilities

@@ -11,12 +11,14 @@ from torch import Tensor
 from minibert.base.hub import read_json
 from minibert.errors import CheckpointError
 
-# Each takes vectors [B, S, H] that are zero at padding, and the mask [B, S, 1].
+# Each takes vectors [B, S, H] and the mask [B, S, 1].
 POOLERS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "cls": lambda hidden, mask: hidden[:, 0],
     "max": lambda hidden, mask: hidden.masked_fill(~mask, -torch.inf).amax(dim=1),
-    "mean": lambda hidden, mask: hidden.sum(dim=1) / mask.sum(dim=1),
-    "mean_sqrt_len_tokens": lambda hidden, mask: hidden.sum(dim=1) / mask.sum(dim=1).sqrt(),
+    "mean": lambda hidden, mask: (hidden * mask).sum(dim=1) / mask.sum(dim=1),
+    "mean_sqrt_len_tokens": lambda hidden, mask: (
+        (hidden * mask).sum(dim=1) / mask.sum(dim=1).sqrt()
+    ),
 }
 FLAG_NAMES = {"cls_token": "cls", "max_tokens": "max", "mean_tokens": "mean"}  # in older files
 

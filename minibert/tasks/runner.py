@@ -1,7 +1,8 @@
 """Windows through a model: sorted by length, batched, and returned in the caller's order."""
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -10,7 +11,7 @@ import torch
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.data.batches import Batch, collate, sorted_batches
 from minibert.data.windows import Window
-from minibert.speed.swap import optimize_sharing
+from minibert.speed.search import optimize_sharing
 
 T = TypeVar("T")
 # Given the model, a batch and the numbers of its windows, a reader returns a result for each.
@@ -18,17 +19,31 @@ Reader = Callable[[Any, Batch, list[int]], Iterable[T]]
 
 CPU_BATCH_TOKENS = 4096
 GPU_BATCH_TOKENS = 32768
-WORTH_OPTIMIZING = 1024  # tokens; a smaller first job is done before optimize() would be
+WORTH_OPTIMIZING = 1024  # tokens, padding included: a smaller job is done before optimize() is
+PLAIN_OUTPUTS: dict[str, Any] = {
+    "output_attentions": False,
+    "output_hidden_states": False,
+    "return_dict": True,
+}
+
+_OPTIMIZING = threading.Lock()
+_SWITCHING_MODE = threading.RLock()
 
 
 class Runner:
-    def __init__(self, model: BertPreTrainedModel, optimize_later: bool = False) -> None:
-        """With `optimize_later`, the model is optimised once that is seen to pay."""
+    def __init__(self, model: BertPreTrainedModel) -> None:
         self.model = model
-        self._optimize_later = optimize_later
-        self.on_batch: Callable[[float], object] = lambda share: None  # for a progress bar
+        self.on_batch: Callable[[float], object] | None = None  # for a progress bar
+        self._optimize_later = False
         self._has_run = False
-        self._lock = threading.Lock()
+
+    def optimize(self, precision: str) -> None:
+        """For a model that nobody else holds. In float32 the answers are the same either way, so
+        this waits for a large job or a second one."""
+        if precision == "float32":
+            self._optimize_later = True
+        else:
+            self.model = optimize_sharing(self.model, precision)
 
     def run(self, groups: Sequence[Sequence[Window]], read: Reader[T]) -> list[list[T]]:
         """A result for each window, grouped as they came. Windows are numbered across groups."""
@@ -37,23 +52,42 @@ class Runner:
         total = sum(lengths)
         if not windows:
             return [[] for _ in groups]
-        model = self._model_for(total)
+        model = self._model_for(len(lengths) * max(lengths))
         device = model.device
+        overrides = {k: v for k, v in PLAIN_OUTPUTS.items() if getattr(model.config, k) != v}
         results: dict[int, T] = {}
-        with torch.inference_mode():
+        with torch.inference_mode(), _in_eval_mode(model):
             for numbers in sorted_batches(
                 lengths, CPU_BATCH_TOKENS if device.type == "cpu" else GPU_BATCH_TOKENS
             ):
-                batch = collate([windows[number] for number in numbers], device)
+                batch = collate([windows[number] for number in numbers], device) | overrides
                 results.update(zip(numbers, read(model, batch, numbers), strict=True))
-                self.on_batch(sum(lengths[number] for number in numbers) / total)
+                if self.on_batch is not None:
+                    self.on_batch(sum(lengths[number] for number in numbers) / total)
         in_order = map(results.pop, range(len(windows)))
         return [list(islice(in_order, len(group))) for group in groups]
 
     def _model_for(self, tokens: int) -> BertPreTrainedModel:
-        with self._lock:
-            if self._optimize_later and (self._has_run or tokens > WORTH_OPTIMIZING):
-                self.model = optimize_sharing(self.model, "float32", share=True)
-                self._optimize_later = False
-            self._has_run = True
-            return self.model
+        if self._optimize_later:
+            with _OPTIMIZING:
+                if self._optimize_later and (self._has_run or tokens > WORTH_OPTIMIZING):
+                    self.model = optimize_sharing(self.model, "float32")
+                    self._optimize_later = False
+                self._has_run = True
+        return self.model
+
+
+@contextmanager
+def _in_eval_mode(model: BertPreTrainedModel) -> Iterator[None]:
+    """A model that is being trained answers without dropout, and then goes on as it was."""
+    with _SWITCHING_MODE:  # or one thread could switch dropout back on under another
+        if model.training:
+            modes = {module: module.training for module in model.modules()}
+            model.eval()
+            try:
+                yield
+            finally:
+                for module, mode in modes.items():
+                    module.training = mode
+            return
+    yield

@@ -15,7 +15,7 @@ from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import BertConfig
 from minibert.data.windows import Window, Windower
 from minibert.errors import CheckpointError, InputError
-from minibert.speed.swap import optimize_sharing
+from minibert.speed.search import optimizations_of, optimize
 from minibert.tasks.runner import Runner
 from minibert.tokenizer import BertTokenizer
 from minibert.tokenizer.splitter import Offset
@@ -34,22 +34,24 @@ class Task:
         model: BertPreTrainedModel,
         tokenizer: BertTokenizer,
         *,
-        precision: str = "float32",
+        precision: str | None = None,
         truncate: bool = False,
         max_length: int | None = None,
-        _owns_model: bool = False,
     ) -> None:
-        """Run on an optimised copy of `model`. `max_length` is the length of a window."""
+        """Run `model` itself, with its later changes, or given a `precision` an optimised copy.
+
+        `max_length` is the length of a window.
+        """
         if not isinstance(model, self.model_class):
             raise InputError(f"{type(self).__name__} needs a {self.model_class.__name__}")
         check_vocabulary_fits(model, tokenizer)
         check_max_length(max_length, model)
         self.tokenizer, self.config = tokenizer, model.config
         self.truncate, self.max_length = truncate, max_length
-        can_wait = _owns_model and precision == "float32"
-        if not can_wait and not model.optimized_for:
-            model = optimize_sharing(model, precision, share=_owns_model)
-        self.runner = Runner(model, optimize_later=can_wait)
+        already = optimizations_of(model)
+        if precision is not None and not (already and already.precision == precision):
+            model = optimize(model, precision)
+        self.runner = Runner(model)
 
     @classmethod
     def from_pretrained(
@@ -65,16 +67,13 @@ class Task:
         check_precision(precision, device)
         name = CHECKPOINTS[cls.__name__] if name is None else name
         hub_options = hub.take_hub_options(options)
-        plain_outputs = {
-            "return_dict": True,
-            "output_hidden_states": False,
-            "output_attentions": False,
-        }
-        config = BertConfig.from_pretrained(name, **plain_outputs, **hub_options)
+        config = BertConfig.from_pretrained(name, **hub_options)
         options = cls._saved_options(name, hub_options) | options
         tokenizer = BertTokenizer.from_pretrained(name, **hub_options)
         model = cls.model_class.from_pretrained(name, config=config, **hub_options).to(device)
-        return cls(model, tokenizer, precision=precision, _owns_model=True, **options)
+        task = cls(model, tokenizer, **options)
+        task.runner.optimize(precision)
+        return task
 
     @classmethod
     def _saved_options(cls, name: PathLike, hub_options: dict[str, Any]) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import LARGEST
 from minibert.errors import TrainingError
+from minibert.speed import optimize
 from minibert.tokenizer import BertTokenizer
 from minibert.training.distributed import ProcessGroup, join_process_group
 from minibert.training.objective import Example, Objective, seeded
@@ -28,9 +29,8 @@ def train(
 ) -> None:
     optimizer = make_optimizer(model.to(group.device), recipe)
     start = run.restore(model, optimizer)
-    if group.size == 1 and group.device.type == "cpu":
-        keep_gradient_memory(model)
-    runner = group.wrap(model.train())
+    twin = training_twin(model, group)
+    runner = group.wrap(twin)
     steps_per_epoch = math.ceil(objective.size / recipe.batch_size)
     steps = recipe.epochs * steps_per_epoch
     bar = tqdm(
@@ -48,7 +48,7 @@ def train(
             places = range(objective.size)[number * recipe.batch_size :][: recipe.batch_size]
             batch = objective.examples(recipe.seed, epoch, places)
             torch.manual_seed(seeded(recipe.seed, step, group.rank).getrandbits(63))  # for dropout
-            with recomputing(model) if recipe.gradient_checkpointing else nullcontext():
+            with recomputing(twin) if recipe.gradient_checkpointing else nullcontext():
                 loss = backward(runner, objective, batch, recipe, group)
             norm = nn.utils.clip_grad_norm_(model.parameters(), recipe.max_grad_norm)
             loss, stopping = group.sum(loss, interrupted.is_set())
@@ -71,10 +71,9 @@ def train(
             run.losses.append(loss)
             bar.set_postfix_str(f"epoch {epoch + 1}, loss {loss:.3f}", refresh=False)
             if number + 1 == steps_per_epoch and group.is_main:
-                metrics = objective.evaluate(model.eval())
+                metrics = objective.evaluate(model)
                 bar.clear()
                 run.end_epoch(objective.scored_on, metrics)
-                model.train()
 
 
 def train_and_save(
@@ -109,12 +108,16 @@ def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     return torch.optim.AdamW(groups, recipe.learning_rate, eps=1e-6, fused=True)
 
 
-def keep_gradient_memory(model: BertPreTrainedModel) -> None:
-    """On a CPU, fresh memory for the gradients costs a tenth of a step. So they are made once,
-    and the word table, of which a batch touches few rows, adds only those rows to its own."""
-    for parameter in model.parameters():
-        parameter.grad = torch.zeros_like(parameter)
-    model.get_input_embeddings().sparse = True
+def training_twin(model: BertPreTrainedModel, group: ProcessGroup) -> BertPreTrainedModel:
+    """The fast model that the loop runs. It shares the parameters of `model`."""
+    twin = optimize(model, training=True).train()
+    if group.size == 1 and group.device.type == "cpu":
+        # On a CPU, fresh memory for the gradients costs a tenth of a step. So they are made once,
+        # and the word table, of which a batch touches few rows, adds only those rows to its own.
+        for parameter in twin.parameters():
+            parameter.grad = torch.zeros_like(parameter)
+        twin.get_input_embeddings().sparse = True
+    return twin
 
 
 def backward(

@@ -69,7 +69,8 @@ class Objective(ABC):
         """Those at some places in this epoch's shuffled order."""
 
     @abstractmethod
-    def evaluate(self, model: Any) -> Metrics: ...
+    def evaluate(self, model: Any) -> Metrics:
+        """Score the plain model, through an optimised copy."""
 
     def loss(self, model: nn.Module, part: list[Example], whole: list[Example]) -> Tensor:
         """Part of a batch's loss. The parts sum to the whole's, however the batch is split."""

@@ -20,6 +20,7 @@ from minibert.data.lines import Source
 from minibert.data.metrics import Metrics
 from minibert.data.windows import Windower
 from minibert.heads import IGNORE, BertForPreTraining, cross_entropy
+from minibert.speed import optimize
 from minibert.tasks.task import check_max_length, check_vocabulary_fits
 from minibert.tokenizer import BertTokenizer
 from minibert.training.corpus import Corpus
@@ -115,6 +116,7 @@ class Pretraining(Objective):
     @torch.no_grad()
     def evaluate(self, model: Any) -> Metrics:
         """Only on tokens that are truly hidden, beside a guess from word frequencies alone."""
+        model = optimize(model)
         indices = seeded().sample(range(len(self.scored)), min(SAMPLE_SIZE, len(self.scored)))
         examples = [self.example(self.scored, index, seeded(index)) for index in indices]
         frequency_logits = (

@@ -47,7 +47,8 @@ class Supervised(InMemory):
     def row_examples(self, row: Any) -> list[Example]: ...
 
     def reader(self, model: Any) -> Any:
-        return self.task_class(model, self.windower.tokenizer, max_length=self.windower.max_length)
+        tokenizer, length = self.windower.tokenizer, self.windower.max_length
+        return self.task_class(model, tokenizer, precision="float32", max_length=length)
 
 
 class Classes(Supervised):

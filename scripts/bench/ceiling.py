@@ -1,25 +1,26 @@
-"""The ceiling: as much arithmetic as a workload needs, done as bare products of BERT's shapes."""
+"""The ceiling: as much arithmetic as a workload needs, as bare matrix multiplications."""
 
 from bench.race import Attempt
 
-ROWS = 1024  # in one product; more are no faster
+ROWS = 1024  # in one multiplication; more are no faster
 
 
-def bare_products(name, precision):
+def bare_multiplications(name, precision):
     """No bias, GELU, softmax, LayerNorm or rounding. Attention counts as so many more rows."""
     import torch
 
-    from minibert import BertConfig, onednn
-    from minibert.speed.linear import FrozenLinear
+    from minibert import BertConfig
+    from minibert.speed import onednn
+    from minibert.speed.frozen import FrozenWeight
 
     config, dtype = BertConfig.from_pretrained(name), getattr(torch, precision)
     narrow, wide = config.hidden_size, config.intermediate_size
     shapes = [(3 * narrow, narrow), (narrow, narrow), (wide, narrow), (narrow, wide)]
 
-    def product(shape):
+    def multiplier(shape):
         weight = torch.randint(-127, 128, shape).to(dtype)
         if dtype != torch.int8:
-            return FrozenLinear(weight, None, dtype, gelu=False)
+            return FrozenWeight(weight, dtype).linear
         weight, scales = onednn.prepack(weight), torch.ones(shape[0])
         zeros = torch.zeros(shape[0], dtype=torch.long)
         return lambda x: onednn.int8_linear(x, weight, scales, zeros)
@@ -29,7 +30,7 @@ def bare_products(name, precision):
         return onednn.quantize_rows(x)[0] if dtype == torch.int8 else x.to(dtype)
 
     # Each layer has weights of its own, because on few rows the time goes to reading them.
-    products = [(product(shape), shape[1]) for shape in shapes * config.num_hidden_layers]
+    multipliers = [(multiplier(shape), shape[1]) for shape in shapes * config.num_hidden_layers]
 
     def attempts(rows):
         per_row = sum(outputs * inputs for outputs, inputs in shapes)
@@ -38,7 +39,7 @@ def bare_products(name, precision):
         operands = {width: operand(round(count / parts), width) for width in (narrow, wide)}
 
         def run():
-            for multiply, width in products * parts:
+            for multiply, width in multipliers * parts:
                 multiply(operands[width])
 
         return [Attempt(run, lambda _: None)]

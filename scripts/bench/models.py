@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import minibert
-from bench.ceiling import bare_products
+from bench.ceiling import bare_multiplications
 from bench.race import Attempt, Contestant, race
 from minibert.base.defaults import BERT, CHECKPOINTS
 
@@ -48,14 +48,16 @@ def best_sorted(rows, device, *how):
 
 
 def in_torch(library, name, precision, batching, device):
+    """With no precision, it is the library's float32 model with attention written out."""
     import torch
 
     if library == "transformers":
         import transformers
 
-        model = transformers.BertModel.from_pretrained(name, dtype=getattr(torch, precision)).to(
-            device
+        options = (
+            {"dtype": getattr(torch, precision)} if precision else {"attn_implementation": "eager"}
         )
+        model = transformers.BertModel.from_pretrained(name, **options).to(device)
     else:
         model = minibert.BertModel.from_pretrained(name).to(device)
         model = minibert.optimize(model, precision) if precision else model
@@ -190,7 +192,7 @@ def random_suite(settings):
 def race_models(title, name, workloads, settings):
     import torch
 
-    from minibert import onednn
+    from minibert.speed import onednn
 
     on_cpu = settings.device == "cpu"
 
@@ -203,6 +205,7 @@ def race_models(title, name, workloads, settings):
     contestants = [
         torch_contestant("transformers float32, sorted", "transformers", "float32", "sorted"),
         torch_contestant("transformers float32, file order", "transformers", "float32", "in order"),
+        torch_contestant("transformers eager, file order", "transformers", None, "in order"),
         torch_contestant(f"transformers {half}, sorted", "transformers", half, "sorted"),
     ]
     with tempfile.TemporaryDirectory() as scratch:
@@ -230,7 +233,7 @@ def race_models(title, name, workloads, settings):
             )
         for precision in ("float32", "bfloat16", "int8"):
             if on_cpu and onednn.suits(getattr(torch, precision)):
-                load = partial(bare_products, name, precision)
+                load = partial(bare_multiplications, name, precision)
                 contestants.append(Contestant(f"ceiling, {precision}", "minibert", load))
         race(title, contestants, workloads, settings)
 

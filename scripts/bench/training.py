@@ -1,5 +1,6 @@
 """Optimiser steps of bert-base on SST-2. Every run takes new batches, as training does."""
 
+import importlib
 import itertools
 from functools import partial
 from statistics import fmean
@@ -20,7 +21,8 @@ def in_batches(rows):
     return [rows[at : at + BATCH] for at in range(0, len(rows), BATCH)]
 
 
-def ours(precision):
+def our_loop(precision):
+    """The steps that `finetune` takes."""
     import torch
 
     from minibert.data.windows import Windower
@@ -33,13 +35,13 @@ def ours(precision):
             return {}
 
     tokenizer = minibert.BertTokenizer.from_pretrained(BERT)
-    model = minibert.BertForSequenceClassification.from_pretrained(BERT, num_labels=2).train()
+    model = minibert.BertForSequenceClassification.from_pretrained(BERT, num_labels=2)
     recipe, group = minibert.Recipe(precision=precision), ProcessGroup(torch.device("cpu"))
     optimizer = loop.make_optimizer(model, recipe)
-    loop.keep_gradient_memory(model)
+    twin = loop.training_twin(model, group)
 
     def step(batch):
-        loop.backward(model, Unscored([]), batch, recipe, group)
+        loop.backward(twin, Unscored([]), batch, recipe, group)
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
         optimizer.step()
         optimizer.zero_grad(set_to_none=False)
@@ -52,12 +54,15 @@ def ours(precision):
     return lambda rows: stepper(in_batches([example(*row) for row in rows]), step)
 
 
-def theirs(precision, grouped):
+def usual_loop(library, precision, grouped=False):
+    """A loop as a user writes it, with either library."""
     import torch
-    import transformers
 
-    tokenizer = transformers.BertTokenizer.from_pretrained(BERT)
-    model = transformers.BertForSequenceClassification.from_pretrained(BERT, num_labels=2).train()
+    library = importlib.import_module(library)
+    tokenizer = library.BertTokenizer.from_pretrained(BERT)
+    model = library.BertForSequenceClassification.from_pretrained(BERT, num_labels=2).train()
+    if library is minibert:
+        model = minibert.optimize(model, training=True)
     optimizer = torch.optim.AdamW(model.parameters(), 2e-5, fused=True)
 
     def step(batch):
@@ -90,12 +95,20 @@ def theirs(precision, grouped):
 
 def suite(texts, settings):
     for precision in ("float32", "bfloat16"):
+        theirs, ours = (
+            partial(usual_loop, each, precision) for each in ("transformers", "minibert")
+        )
         contestants = [
-            Contestant("transformers, shuffled", "transformers", partial(theirs, precision, False)),
+            Contestant(f"transformers {precision}, shuffled", "transformers", theirs),
             Contestant(
-                "transformers, grouped by length", "transformers", partial(theirs, precision, True)
+                f"transformers {precision}, grouped by length",
+                "transformers",
+                partial(theirs, True),
             ),
-            Contestant("**minibert**, shuffled", "minibert", partial(ours, precision)),
+            Contestant(f"**minibert** {precision}, the twin in the same loop", "minibert", ours),
+            Contestant(
+                f"**minibert** {precision}, `finetune`", "minibert", partial(our_loop, precision)
+            ),
         ]
         workloads = {
             f"{STEPS} steps of {BATCH} rows": texts.labelled(BATCH * STEPS * (settings.rounds + 1))

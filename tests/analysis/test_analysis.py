@@ -62,6 +62,17 @@ def test_a_trace_keeps_what_is_asked_knows_its_tokens_and_has_gradients(model):
     )
 
 
+def test_the_layers_show_zeros_at_padding_and_a_trace_changes_nothing(model):
+    model.encoder.layer[0].attention.register_forward_hook(  # an edit that reads the padding
+        lambda _, args, out: (out[0] + out[0].roll(-1, dims=1), out[1])
+    )
+    run = trace(model, BATCH, "layers.*")
+    assert torch.equal(run.output[0], model(**BATCH)[0])
+    for name, x in run.items():
+        x = x.transpose(1, 2) if name.endswith("weights") else x
+        assert name.endswith("scores") or not x[REAL == 0].any(), name
+
+
 def test_a_masked_head_equals_zeroed_weights(model):
     pruned = copy.deepcopy(model)
     pruned.encoder.layer[1].attention.output.dense.weight.data[:, 16:24] = 0
@@ -93,10 +104,7 @@ def test_the_model_is_as_before_after_an_exception(model):
     ):
         model(**BATCH)
     assert torch.equal(model(**BATCH)[0], before)
-    assert not any(
-        m._forward_hooks or m._forward_pre_hooks or getattr(m, "by_hand", False)
-        for m in model.modules()
-    )
+    assert not any(m._forward_hooks or m._forward_pre_hooks for m in model.modules())
 
 
 def test_word_vectors_pool_pieces_and_layers(model):
@@ -159,7 +167,7 @@ def test_the_plot_command(cli, checkpoints, tmp_path, name, start):
 def test_the_parity_command_passes_and_can_fail(cli, checkpoints, monkeypatch, capsys):
     for folder in checkpoints.values():
         assert cli("parity", "--model", folder).endswith("minibert equals transformers.\n")
-    monkeypatch.setattr("minibert.kernels.activation", lambda name: torch.nn.GELU("tanh"))
+    monkeypatch.setattr("minibert.model.activation", lambda name: torch.nn.GELU("tanh"))
     assert minibert.cli.main(["parity", "--model", str(checkpoints["bert"])]) == 1
     assert "TOO LARGE" in capsys.readouterr().out
 

@@ -199,7 +199,7 @@ def test_an_interrupted_save_leaves_the_earlier_checkpoint_whole(folder, monkeyp
         raise KeyboardInterrupt
 
     before = {path: path.read_bytes() for path in folder.iterdir()}
-    monkeypatch.setattr("minibert.base.pretrained.save_file", die_halfway)
+    monkeypatch.setattr("minibert.base.checkpoint.save_file", die_halfway)
     with pytest.raises(KeyboardInterrupt):
         tiny_model(hidden_size=8).save_pretrained(folder)
     assert {path: path.read_bytes() for path in folder.iterdir()} == before

@@ -1,8 +1,13 @@
 """Every head gives transformers' logits, loss and gradients."""
 
+import inspect
+
 import pytest
 import torch
+import transformers
 from support import gap, gradient_gap, random_batch, tiny_model, twins
+
+import minibert
 
 RAGGED = random_batch()
 PADDING = RAGGED["attention_mask"] == 0
@@ -53,6 +58,29 @@ def test_logits_loss_and_gradients(tmp_path, case):
             model.cls.predictions.bias.grad = torch.zeros_like(model.cls.predictions.bias)
     assert gradient_gap(ours, theirs) < 1e-9
     assert ours.state_dict().keys() == theirs.state_dict().keys()
+
+
+@pytest.mark.parametrize("name", ["BertModel", *sorted({f"BertFor{x[0]}" for x in CASES.values()})])
+def test_every_argument_is_named_and_in_transformers_order(name):
+    ours, theirs = (
+        inspect.signature(getattr(library, name).forward).parameters.values()
+        for library in (minibert, transformers)
+    )
+    assert all(x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY) for x in ours)
+    positional = [x.name for x in ours if x.kind == x.POSITIONAL_OR_KEYWORD]
+    assert len(positional) >= 6
+    assert positional == [x.name for x in theirs][: len(positional)]
+
+
+@pytest.mark.parametrize(
+    ("head", "shapes"),
+    [("MaskedLM", [(2, 5)]), ("NextSentencePrediction", [(2,)]), ("PreTraining", [(2, 5), (2,)])],
+)
+def test_a_pretraining_head_called_alone(tmp_path, head, shapes):
+    inputs = [torch.randn(*shape, 32).double() for shape in shapes]
+    got, expected = (model.cls(*inputs) for model in twins(tmp_path, f"BertFor{head}"))
+    assert len(got) == len(expected)
+    assert max(map(gap, got, expected)) < 1e-9
 
 
 @pytest.mark.parametrize("case", ["masked words", "tokens", "answer spans"])

@@ -12,7 +12,6 @@ from torch import nn
 
 import minibert
 from minibert.model import BertOutput
-from minibert.packing import Packing
 
 FLOAT64 = 1e-9
 FLOAT32 = 1e-4
@@ -29,22 +28,16 @@ SHAPES = {
 
 @torch.no_grad()
 def gaps(ours, theirs, batch):
-    """The largest difference in each kind of output, from both of our attention paths."""
+    """The largest difference in each kind of output."""
     mask = batch["attention_mask"]
-    expected, by_hand, fused = (
-        theirs(**batch, **DETAILS),
-        ours(**batch, **DETAILS),
-        ours(**batch, output_hidden_states=True),
-    )
-    states = zip(
-        by_hand.hidden_states + fused.hidden_states, expected.hidden_states * 2, strict=True
-    )
-    maps = zip(by_hand.attentions, expected.attentions, strict=True)
+    got, expected = ours(**batch, **DETAILS), theirs(**batch, **DETAILS)
+    states = zip(got.hidden_states, expected.hidden_states, strict=True)
+    maps = zip(got.attentions, expected.attentions, strict=True)
     starts_real = mask[:, 0]  # transformers pools the first column, even if it is padding
     return {
         "hidden states": max(gap(a, b, mask) for a, b in states),
         "attention maps": max(gap(a.transpose(1, 2), b.transpose(1, 2), mask) for a, b in maps),
-        "pooler": gap(fused.pooler_output, expected.pooler_output, starts_real),
+        "pooler": gap(got.pooler_output, expected.pooler_output, starts_real),
     }
 
 
@@ -54,14 +47,11 @@ class TestEachComponent:
     def build(self, tmp_path):
         self.ours, self.theirs = twins(tmp_path)
         self.x = torch.randn(2, 5, 32, dtype=torch.float64)
-        self.packing = Packing(torch.ones(2, 5, dtype=torch.bool))
 
-    def compare(self, path, *inputs, attends=False):
-        extra = [self.packing] if attends else []
-        got = self.ours.get_submodule(path)(*map(self.packing.pack, inputs), *extra)
-        expected = self.theirs.get_submodule(path)(*inputs)
-        got, expected = (x[0] if isinstance(x, tuple) else x for x in (got, expected))
-        assert gap(self.packing.unpack(got), expected) < FLOAT64
+    def compare(self, path, *inputs):
+        got, expected = (each.get_submodule(path)(*inputs) for each in (self.ours, self.theirs))
+        assert isinstance(got, torch.Tensor) == isinstance(expected, torch.Tensor)
+        assert gap(got[0], expected[0]) < FLOAT64 and gap(got[-1], expected[-1]) < FLOAT64
 
     def test_embeddings(self):
         batch = random_batch()
@@ -69,13 +59,13 @@ class TestEachComponent:
         assert gap(self.ours.embeddings(**batch), self.theirs.embeddings(**batch)) < FLOAT64
 
     def test_self_attention(self):
-        self.compare("encoder.layer.0.attention.self", self.x, attends=True)
+        self.compare("encoder.layer.0.attention.self", self.x)
 
     def test_self_output(self):
         self.compare("encoder.layer.0.attention.output", self.x, self.x.flip(1))
 
     def test_attention(self):
-        self.compare("encoder.layer.0.attention", self.x, attends=True)
+        self.compare("encoder.layer.0.attention", self.x)
 
     def test_intermediate(self):
         self.compare("encoder.layer.0.intermediate", self.x)
@@ -84,16 +74,17 @@ class TestEachComponent:
         self.compare("encoder.layer.0.output", torch.randn(2, 5, 48).double(), self.x)
 
     def test_layer(self):
-        self.compare("encoder.layer.1", self.x, attends=True)
+        self.compare("encoder.layer.1", self.x)
 
     def test_encoder(self):
-        got = self.ours.encoder(self.packing.pack(self.x), self.packing)[0]
-        assert gap(self.packing.unpack(got), self.theirs.encoder(self.x)[0]) < FLOAT64
+        self.compare("encoder", self.x)
 
     def test_pooler(self):
-        assert (
-            gap(self.ours.pooler(self.x, self.packing.mask), self.theirs.pooler(self.x)) < FLOAT64
-        )
+        self.compare("pooler", self.x)
+
+    @pytest.mark.parametrize("path", ["encoder.layer.0.attention", "encoder.layer.0", "encoder"])
+    def test_with_transformers_additive_mask(self, path):
+        self.compare(path, self.x, torch.full((2, 1, 5, 5), -torch.inf).triu(1).double())
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -112,6 +103,30 @@ def test_left_padding_holes_and_a_row_with_no_token(tmp_path):
     assert all(x.isfinite().all() for x in (*out[:2], *out.attentions))
     first_real = out.last_hidden_state[:1, 2:]
     assert gap(out.pooler_output[:1], theirs.pooler(first_real)) < FLOAT64
+
+
+@pytest.mark.parametrize("dimensions", [3, 4])
+def test_a_mask_for_each_pair_of_tokens(tmp_path, dimensions):
+    ours, theirs = twins(tmp_path)
+    ids = random_batch([7, 7, 7])["input_ids"]
+    allowed = (torch.rand(3, 1, 7, 7) < 0.5) | torch.eye(7, dtype=torch.bool)
+    got = ours(ids, allowed.long() if dimensions == 4 else allowed[:, 0].long())
+    expected = theirs(ids, allowed.double().log())
+    assert max(gap(got[0], expected[0]), gap(got[1], expected[1])) < FLOAT64
+    assert gap(got[0], ours(ids)[0]) > 0.01
+
+
+def test_the_gradient_of_each_hidden_state_and_attention_map(tmp_path):
+    batch, gradients = random_batch(), []
+    real = batch["attention_mask"]
+    for model in twins(tmp_path):
+        out = model(**batch, **DETAILS)
+        for x in (*out.hidden_states, *out.attentions):
+            x.retain_grad()
+        (out.last_hidden_state[real.bool()].sin().sum() + out.pooler_output.sum()).backward()
+        gradients.append([x.grad for x in out.hidden_states] + [x.grad * x for x in out.attentions])
+    assert all(x.any() for x in gradients[0])
+    assert max(map(gap, *gradients)) < FLOAT64
 
 
 def test_position_ids_and_inputs_embeds(tmp_path):

@@ -1,16 +1,26 @@
 """optimize() keeps the results, on the private oneDNN operators and on the public path."""
 
 import copy
-from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
+import gc
+import pickle
 from pydoc_data.topics import topics
+from unittest.mock import Mock
 
 import pytest
 import torch
-from support import SENTENCES, gap, random_batch, real_tokenizers, tiny_model
+from support import (
+    SENTENCES,
+    assert_threads_agree,
+    cosine,
+    gap,
+    random_batch,
+    real_tokenizers,
+    tiny_model,
+)
+from torch.multiprocessing.reductions import StorageWeakRef
 
-from minibert import BertModel, InputError, kernels, onednn, optimize
-from minibert.speed import encoder, graphs, int8
+from minibert import BertModel, InputError, optimize
+from minibert.speed import int8, onednn
 
 PRECISIONS = ["float32", "bfloat16", "int8"]
 HEADS = [
@@ -22,19 +32,6 @@ HEADS = [
     "QuestionAnswering",
 ]
 pytestmark = pytest.mark.usefixtures("no_grad")
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-
-@pytest.fixture(params=["onednn", "public"])
-def path(request, monkeypatch):
-    if request.param == "public":
-        monkeypatch.setattr(onednn, "suits", lambda dtype: False)
-    monkeypatch.setattr(encoder, "CPU_CHUNK", dict.fromkeys(encoder.CPU_CHUNK, 16))
-    monkeypatch.setattr(encoder, "EXACT_UP_TO", 10)
-
-
-def cosine(a, b, mask):
-    return torch.cosine_similarity(a, b, dim=-1)[mask.bool()].mean().item()
 
 
 @pytest.mark.parametrize("name", ["BertModel"] + [f"BertFor{head}" for head in HEADS])
@@ -43,7 +40,9 @@ def test_float32_gives_the_same_outputs(path, name, details):
     model, batch = tiny_model(name), random_batch([9, 3, 0, 30, 9, 1])
     batch["attention_mask"][0, :2] = 0
     batch |= {"output_hidden_states": details, "output_attentions": details}
-    for got, expected in zip(optimize(model)(**batch), model(**batch), strict=True):
+    fast = optimize(model)
+    assert fast.optimizations.skipped == []
+    for got, expected in zip(fast(**batch), model(**batch), strict=True):
         got, expected = (torch.stack(x) if isinstance(x, tuple) else x for x in (got, expected))
         assert gap(got, expected) < 1e-5
 
@@ -57,15 +56,50 @@ def test_other_inputs_and_activations(path):
     assert gap(optimize(model)(**inputs).logits, model(**inputs).logits) < 1e-5
 
 
-def test_the_last_layer_runs_only_on_the_rows_that_are_read(path):
-    model, batch, rows = tiny_model("BertForMaskedLM"), random_batch(), []
-    chosen = batch["input_ids"] % 7 == 1
-    fast = optimize(model)
-    fast.bert.encoder.layer[-1].output.register_forward_hook(
-        lambda *call: rows.append(len(call[2]))
-    )
-    assert gap(fast(**batch, predict_at=chosen).logits, model(**batch).logits[chosen]) < 1e-5
-    assert sum(rows) == chosen.sum() > 0
+def test_the_last_layer_runs_only_on_the_rows_that_are_read(path, rows_seen):
+    model, batch = tiny_model("BertForMaskedLM", num_hidden_layers=1), random_batch()
+    chosen, first = batch["input_ids"] % 7 == 1, torch.arange(14) == 0
+    fast, expected = optimize(model), model(**batch).logits[chosen]
+    rows_seen.clear()
+    assert gap(fast(**batch, predict_at=chosen).logits, expected) < 1e-5
+    assert sum(rows_seen) == (chosen | first).sum() > 5
+
+
+def test_the_bert_under_a_classifier_still_gives_every_row(monkeypatch):
+    model, batch = tiny_model("BertForSequenceClassification"), random_batch()
+    fast, expected = optimize(model), model.bert(**batch)[0]
+    fast(**batch)
+    assert gap(fast.bert(**batch)[0], expected) < 1e-5
+    with pytest.raises(TypeError):
+        fast(**batch, wrong=1)
+    assert gap(fast.bert(**batch)[0], expected) < 1e-5
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(fast.bert.pooler, "forward", Mock(side_effect=KeyboardInterrupt))
+        fast(**batch)
+    assert gap(fast.bert(**batch)[0], expected) < 1e-5
+
+
+@pytest.mark.parametrize("inputs", [{}, {"output_hidden_states": True}])
+def test_the_layers_never_compute_padding(rows_seen, inputs):
+    fast = optimize(tiny_model())
+    rows_seen.clear()
+    fast(**random_batch([2, 50, 0]), **inputs)
+    assert rows_seen == [52, 52]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_a_mask_for_each_pair_and_blocks_called_alone(path, precision):
+    model, batch, x = tiny_model(), random_batch(), torch.randn(5, 14, 32)
+    fast, real = optimize(model, precision), batch["attention_mask"]
+    causal = batch | {"attention_mask": real[:, None] * torch.ones(14, 14).tril()}
+    for call in (
+        lambda bert: bert(**causal)[0],
+        lambda bert: bert.encoder(x, real)[0],
+        lambda bert: bert.encoder.layer[0](x, real),
+        lambda bert: bert.encoder.layer[0].attention(x, real)[0],
+    ):
+        assert call(fast).dtype == torch.float32
+        assert cosine(call(fast), call(model), real) > 0.999
 
 
 @pytest.mark.parametrize("checkpoint", ["bert-base-uncased", "bert-base-cased"])
@@ -76,7 +110,9 @@ def test_accuracy_on_real_weights(checkpoint, within):
     exact = copy.deepcopy(model).double()(**batch)[0]
     within(f"{checkpoint}: optimised float32", gap(optimize(model)(**batch)[0], exact), 1e-4)
     for precision, bound in (("bfloat16", 1e-4), ("int8", 1e-3)):
-        similarity = cosine(optimize(model, precision)(**batch)[0], exact, batch.attention_mask)
+        fast = optimize(model, precision)
+        assert fast.optimizations.skipped == []
+        similarity = cosine(fast(**batch)[0], exact, batch.attention_mask)
         within(f"{checkpoint}: optimised {precision}, 1 - mean token cosine", 1 - similarity, bound)
 
 
@@ -84,7 +120,9 @@ def test_accuracy_on_real_weights(checkpoint, within):
 @pytest.mark.parametrize("shape", [{}, {"hidden_size": 21, "num_attention_heads": 7}])
 def test_each_precision_on_each_path(path, precision, shape):
     model, batch = tiny_model(**shape), random_batch([9, 60, 9, 0])
-    got = optimize(model, precision)(**batch)[0]
+    fast = optimize(model, precision)
+    assert fast.optimizations.skipped == []
+    got = fast(**batch)[0]
     assert got.dtype == torch.float32
     assert cosine(got, model(**batch)[0], batch["attention_mask"]) > 0.999
 
@@ -99,6 +137,7 @@ def test_an_offset_shared_by_all_keys_costs_no_accuracy(path, precision):
     assert cosine(got, model(**batch)[0], batch["attention_mask"]) > 0.999
 
 
+@pytest.mark.skipif(not onednn.suits(torch.int8), reason="needs VNNI")
 def test_both_int8_paths_round_alike(monkeypatch):
     x = torch.randn(9, 32)
     private = optimize(tiny_model(), "int8").encoder.layer[0].intermediate
@@ -106,7 +145,6 @@ def test_both_int8_paths_round_alike(monkeypatch):
     assert gap(optimize(tiny_model(), "int8").encoder.layer[0].intermediate(x), private(x)) < 1e-4
 
 
-@pytest.mark.skipif(not onednn.suits(torch.int8), reason="needs VNNI")
 def test_the_fused_quantizer_equals_the_public_one():
     x = torch.randn(50, 37, generator=torch.Generator().manual_seed(0))
     x[0], x[1], x[2, 5] = 0, -3, 1e4  # rows with no span, and one with a spike
@@ -137,9 +175,11 @@ def test_a_large_batch_in_one_chunk_with_spare_rows(precision, autocast):
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_autocast_does_not_mislead_the_trial_of_the_operators(precision):
     dtype = getattr(torch, precision)
+    if not onednn.suits(dtype):
+        pytest.skip(f"oneDNN is not used for {precision} on this processor")
     with torch.autocast("cpu"):
         under_autocast = onednn.suits.__wrapped__(dtype)
-    assert under_autocast == onednn.suits(dtype)
+    assert under_autocast
 
 
 def test_a_missing_operator_selects_the_public_path(monkeypatch):
@@ -164,80 +204,47 @@ def test_the_model_the_copy_and_torch_are_independent(path, precision):
     assert torch.equal(fast(**batch)[0], result)
 
 
-def assert_threads_agree(fast, device="cpu"):
-    batches = [{k: x.to(device) for k, x in random_batch(seed=seed).items()} for seed in range(6)]
-    expected = [fast(**batch)[0].clone() for batch in batches]
-    with ThreadPoolExecutor(2) as pool:
-        kept = list(pool.map(lambda batch: fast(**batch)[0], batches * 4))
-    assert max(gap(a, b) for a, b in zip(kept, expected * 4, strict=True)) < (
-        1e-5 if device == "cpu" else 1e-2
-    )
-
-
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_two_threads_and_earlier_results(precision):
     assert_threads_agree(optimize(tiny_model(), precision))
 
 
-def test_graph_buffers_with_a_stand_in_for_the_gpu(monkeypatch):
-    """All of the GPU path but CUDA itself: sizes, spare rows, and the shared buffers."""
-
-    def varlen(query, key, value, starts, _, longest, __):
-        context = torch.full_like(query, torch.nan)  # rows of no sentence are left undefined
-        for start, stop in pairwise(starts.tolist()):
-            assert stop - start <= longest
-            q, k, v = (x[start:stop].transpose(0, 1) for x in (query, key, value))
-            context[start:stop] = ((q @ k.mT / q.shape[2] ** 0.5).softmax(dim=2) @ v).transpose(
-                0, 1
-            )
-        return context
-
-    def record(compute, device, shared):
-        output = compute()
-        return lambda: output.copy_(compute())
-
-    model = tiny_model()
-    batches = [random_batch(lengths) for lengths in ([9, 3, 14], [20, 5], [7], [2, 0, 28])] * 4
-    expected = [model(**batch)[0] for batch in batches]
-    monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", varlen)
-    monkeypatch.setattr(kernels, "has_varlen_attention", lambda *_: True)
-    monkeypatch.setattr(graphs, "record", record)
-    monkeypatch.setattr(graphs, "wait_for", lambda device: None)
-    fast = optimize(model)
-    kept = [fast(**batch)[0] for batch in batches]
-    assert max(gap(a, b) for a, b in zip(kept, expected, strict=True)) < 1e-5
-    assert fast.encoder.graphs.graphs.keys() == {(32, 8), (16, 1)}
-    assert_threads_agree(fast)
-
-
-@needs_cuda
-@pytest.mark.parametrize("precision", [*PRECISIONS, "float16"])
-def test_on_a_gpu(precision):
-    model = tiny_model().cuda()
-    fast = optimize(model, precision)
-    for lengths in ([9, 3, 14], [20, 5], [7], [64] * 80) * 4:
-        batch = {name: x.cuda() for name, x in random_batch(lengths).items()}
-        assert cosine(fast(**batch)[0], model(**batch)[0], batch["attention_mask"]) > 0.999
-    assert_threads_agree(fast, "cuda")
-
-
 @pytest.mark.parametrize("precision", PRECISIONS)
-@pytest.mark.parametrize("name", ["attention.self.query", "attention.self.key", "output.dense"])
-def test_a_wrapped_linear_layer_is_refused(precision, name):
+def test_a_copy_or_a_pickle_is_whole(path, precision):
+    fast, batch = optimize(tiny_model("BertForSequenceClassification"), precision), random_batch()
+    expected = fast(**batch).logits
+    for copied in (copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))):
+        assert torch.equal(copied(**batch).logits, expected)
+        assert copied.optimizations == fast.optimizations
+
+
+def test_the_copy_does_not_keep_the_plain_weights_in_memory():
     model = tiny_model()
-    layer = model.encoder.layer[1]
-    layer.set_submodule(name, torch.nn.Sequential(layer.get_submodule(name)))
-    with pytest.raises(InputError, match="adapters"):
-        optimize(model, precision)
+    storage = StorageWeakRef(model.encoder.layer[0].output.dense.weight.untyped_storage())
+    gc.disable()  # a cycle would hold them until the next full collection
+    try:
+        model = optimize(model, "int8")
+        assert storage.expired()
+    finally:
+        gc.enable()
 
 
-def test_mistakes_are_named(tmp_path):
-    fast = optimize(tiny_model())
+def test_mistakes_are_named_and_do_no_harm(tmp_path):
+    model, batch = tiny_model("BertForSequenceClassification"), random_batch()
+    fast = optimize(model)
+    before, embeds = fast(**batch).logits, torch.randn(1, 3, 32, requires_grad=True)
     for call, message in [
-        (lambda: optimize(tiny_model(), "float16"), "needs a GPU"),
-        (lambda: optimize(fast), "not yet optimised"),
+        (lambda: optimize(model, "float16"), "needs a GPU"),
+        (lambda: optimize(model, "int8", training=True), "autocast"),
+        (lambda: optimize(torch.nn.Sequential(model)), "the one inside it"),
+        (lambda: optimize(fast), "already optimised"),
         (lambda: fast.save_pretrained(tmp_path), "cannot be saved"),
-        (fast.double, "before optimize"),
+        (fast.state_dict, "cannot be saved"),
+        (fast.bert.encoder.state_dict, "cannot be saved"),
+        (lambda: fast.load_state_dict(tiny_model(seed=1).state_dict(), strict=False), "or loaded"),
+        (fast.half, "before optimize"),
+        (lambda: fast(inputs_embeds=embeds).logits.sum().backward(), "training=True"),
     ]:
-        with pytest.raises(InputError, match=message):
+        with torch.enable_grad(), pytest.raises(InputError, match=message):
             call()
+    assert torch.equal(fast(**batch).logits, before)

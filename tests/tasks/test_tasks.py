@@ -1,6 +1,8 @@
 """The task classes, on tiny checkpoints built here and on the real default ones."""
 
+import copy
 import json
+import pickle
 from functools import cache
 
 import numpy as np
@@ -40,8 +42,9 @@ def real(task):
         raise
 
 
-def tiny(task, **settings):
-    return task(tiny_model(task.model_class.__name__, **settings), tiny_tokenizer())
+def tiny(task, precision="float32", **settings):
+    model = tiny_model(task.model_class.__name__, **settings)
+    return task(model, tiny_tokenizer(), precision=precision)
 
 
 def leaves(result):
@@ -58,7 +61,7 @@ def leaves(result):
     return [result]
 
 
-@pytest.mark.parametrize(
+every_task = pytest.mark.parametrize(
     ("task", "settings", "columns"),
     [
         (FillMask, {}, [[f"[MASK] {text} [MASK]" for text in TEXTS]]),
@@ -70,12 +73,72 @@ def leaves(result):
         (QuestionAnswerer, {}, [["who"] * len(TEXTS), TEXTS]),
     ],
 )
-def test_a_result_is_the_same_alone_and_in_any_batch(task, settings, columns, monkeypatch):
+
+
+@every_task
+@pytest.mark.parametrize("precision", [None, "float32"])
+def test_a_result_is_the_same_alone_and_in_any_batch(
+    task, settings, columns, precision, monkeypatch
+):
     monkeypatch.setattr("minibert.tasks.runner.CPU_BATCH_TOKENS", 150)
-    run = tiny(task, **settings)
+    run = tiny(task, precision, **settings)
     alone = [run(*row) for row in zip(*columns, strict=True)]
     assert leaves(run(*columns)) == pytest.approx(leaves(alone), abs=1e-5)
     assert len(run(*[[]] * len(columns))) == 0
+
+
+@every_task
+def test_a_model_object_answers_as_its_optimised_copy_whatever_its_state(task, settings, columns):
+    outputs = {"return_dict": False, "output_hidden_states": True}
+    model = tiny_model(task.model_class.__name__, **settings, **outputs).double().train()
+    model.base_model.embeddings.eval()
+    modes = [module.training for module in model.modules()]
+    got = task(model, tiny_tokenizer())(*columns)
+    assert leaves(got) == pytest.approx(leaves(tiny(task, **settings)(*columns)), abs=1e-5)
+    assert [module.training for module in model.modules()] == modes
+
+
+@every_task
+@pytest.mark.parametrize("precision", [None, "float32", "int8"])
+def test_a_task_can_be_copied_and_run_under_autocast(task, settings, columns, precision):
+    run = tiny(task, precision, **settings)
+    expected = run(*columns)
+    for copied in (copy.deepcopy(run), pickle.loads(pickle.dumps(run))):
+        assert leaves(copied(*columns)) == leaves(expected)
+    with torch.autocast("cpu"):
+        assert len(run(*columns)) == len(expected)
+
+
+def test_a_task_follows_its_model_and_with_a_precision_does_not():
+    model, tokenizer = tiny_model("BertForSequenceClassification"), tiny_tokenizer()
+    follower, fixed = (
+        Classifier(model, tokenizer),
+        Classifier(model, tokenizer, precision="float32"),
+    )
+
+    def direct():
+        return model(**tokenizer("i love you", return_tensors="pt")).logits.softmax(dim=1)[0]
+
+    before = direct().tolist()
+    (-direct()[0]).backward()
+    torch.optim.SGD(model.parameters(), lr=0.1).step()
+    with minibert.mask_heads(model, {0: [0, 1]}):
+        masked = direct().tolist()
+        assert list(follower("i love you").scores.values()) == pytest.approx(masked)
+    assert list(follower("i love you").scores.values()) == pytest.approx(direct().tolist())
+    assert list(fixed("i love you").scores.values()) == pytest.approx(before)
+    assert len({round(each[0], 3) for each in (before, masked, direct().tolist())}) == 3
+
+
+def test_a_loaded_task_is_optimised_for_a_large_job_or_a_second_one(checkpoints):
+    small, large = (Embedder.from_pretrained(checkpoints["bert"]) for _ in range(2))
+    first = small("hi")
+    assert not hasattr(small.model, "optimizations")
+    with torch.inference_mode(), torch.autocast("cpu"):
+        large([LONG] * 10)
+    assert gap(small("hi"), first) < 1e-5
+    for task in (small, large):
+        assert task.model.optimizations.applied and not task.model.optimizations.skipped
 
 
 class TestWindows:

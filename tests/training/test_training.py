@@ -19,6 +19,7 @@ import minibert
 from minibert import BertConfig, InputError, Recipe, TrainingError, finetune, pretrain
 from minibert.data.lines import Source
 from minibert.data.windows import Windower
+from minibert.model import BertSelfOutput
 from minibert.training import loop
 from minibert.training.corpus import Corpus
 from minibert.training.distributed import ProcessGroup, join_process_group
@@ -271,7 +272,7 @@ def pretraining_objective(book, scratch):
     )
 
 
-def test_accumulation_and_checkpointing_leave_the_gradient_as_it_is(book, tmp_path):
+def test_accumulation_leaves_the_gradient_as_it_is(book, tmp_path):
     objective = pretraining_objective(book, tmp_path)
     batch = objective.examples(0, 0, range(11))
     whole, in_parts = (
@@ -281,13 +282,37 @@ def test_accumulation_and_checkpointing_leave_the_gradient_as_it_is(book, tmp_pa
     loop.backward(in_parts, objective, batch, Recipe(accumulate=3), CPU)
     assert gradient_gap(in_parts, whole) < 1e-12
 
-    plain, recomputed = (tiny_model("BertForPreTraining").double().train() for _ in range(2))
-    torch.manual_seed(1)
-    loop.backward(plain, objective, batch, Recipe(), CPU)
-    torch.manual_seed(1)
-    with loop.recomputing(recomputed):
-        loop.backward(recomputed, objective, batch, Recipe(), CPU)
-    assert gradient_gap(recomputed, plain) < 1e-12
+
+def test_checkpointing_runs_each_layer_twice_for_the_same_model(tmp_path, monkeypatch):
+    forward, calls = BertSelfOutput.forward, []
+
+    def train(**options):
+        model = tiny_model("BertForSequenceClassification").double()
+        twin = loop.training_twin(model, CPU)
+        with monkeypatch.context() as patch:
+            patch.setattr(loop, "training_twin", lambda *_: twin)
+            patch.setattr(BertSelfOutput, "forward", lambda *x: calls.append(1) or forward(*x))
+            run = Run(tmp_path / str(options), False, False, None)
+            loop.train(model, Rows(), Recipe(epochs=1, batch_size=8, **options), run, CPU)
+        return model
+
+    plain = train()
+    assert len(calls) == 5 * 2  # steps × layers
+    recomputed = train(gradient_checkpointing=True)
+    assert len(calls) == 3 * 5 * 2
+    assert max(map(gap, recomputed.parameters(), plain.parameters())) < 1e-12
+
+
+def test_the_loop_skips_padding(tmp_path, monkeypatch):
+    forward, shapes = BertSelfOutput.forward, []
+    monkeypatch.setattr(
+        BertSelfOutput, "forward", lambda *x: shapes.append(x[1].shape) or forward(*x)
+    )
+    rows, run = Rows(), Run(tmp_path, False, False, None)
+    model = tiny_model("BertForSequenceClassification")
+    loop.train(model, rows, Recipe(epochs=1, batch_size=40), run, CPU)
+    tokens = sum(len(each.window.input_ids) for each in rows.all_examples)
+    assert shapes[-2:] == [(tokens, 32), (40, 32)]  # the last layer runs only on each [CLS]
 
 
 def in_two_processes(book, folder):
@@ -299,7 +324,13 @@ def in_two_processes(book, folder):
                 tiny_model("BertForPreTraining", **NO_DROPOUT).double() for _ in range(2)
             )
             batch = objective.examples(0, 0, range(rows))
-            loop.backward(group.wrap(together), objective, batch, Recipe(accumulate=2), group)
+            loop.backward(
+                group.wrap(loop.training_twin(together, group)),
+                objective,
+                batch,
+                Recipe(accumulate=2),
+                group,
+            )
             loop.backward(alone, objective, batch, Recipe(), CPU)
             assert gradient_gap(together, alone) < 1e-12
         pretrain(

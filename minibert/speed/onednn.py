@@ -1,7 +1,7 @@
-"""torch's private oneDNN operators. Each has a public twin, used wherever a test here fails.
+"""torch's private oneDNN operators. Each has a public equivalent, used wherever a test here fails.
 
-torch sends float32 matrix products to MKL, which is tuned for Intel and runs at half speed or
-less on AMD. oneDNN is fast on both, but torch reaches it only through these operators.
+torch sends float32 matrix multiplications to MKL, which is tuned for Intel and on AMD leaves
+AVX-512 unused. oneDNN is fast on both, but torch reaches it only through these operators.
 """
 
 from functools import cache
@@ -18,9 +18,15 @@ def _cpu() -> Any:
     return torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
 
 
-def takes(tensor: Tensor, dtype: torch.dtype) -> bool:
-    """Whether to use oneDNN for this tensor. `torch.backends.mkldnn.enabled = False` says no."""
-    return tensor.is_cpu and bool(torch.backends.mkldnn.enabled) and suits(dtype)
+def takes(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether to use oneDNN here. `torch.backends.mkldnn.enabled = False` says no."""
+    return device.type == "cpu" and bool(torch.backends.mkldnn.enabled) and suits(dtype)
+
+
+def beats_mkl(device: torch.device) -> bool:
+    """Whether oneDNN wins in float32 even on operands that are not prepacked. With only AVX2, MKL
+    is as fast forward, and a third faster backward."""
+    return takes(device, torch.float32) and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 @cache
@@ -28,28 +34,28 @@ def suits(dtype: torch.dtype) -> bool:
     """Whether the operators exist here, give right answers, and suit this processor."""
     if dtype == torch.float32:
         suitable = "AMD" in _cpu().get("cpu_name", "") and _cpu().get("avx2")
-    elif dtype == torch.int8:  # without VNNI, sums of byte products saturate at 16 bits
+    elif dtype == torch.int8:  # without VNNI, sums of multiplied bytes saturate at 16 bits
         suitable = _cpu().get("avx512_vnni") or _cpu().get("avx_vnni")
     else:
         suitable = dtype == torch.bfloat16 and _cpu().get("avx512_bf16")
     try:
-        return bool(suitable) and _multiplies_rightly(dtype)
+        return bool(suitable) and _multiplies_correctly(dtype)
     except (AttributeError, RuntimeError):
         return False
 
 
-def _multiplies_rightly(dtype: torch.dtype) -> bool:
+def _multiplies_correctly(dtype: torch.dtype) -> bool:
     x = torch.tensor([[127, 127, -128, 5], [0, 1, 2, -3]], dtype=dtype, device="cpu")
     expected = x.long() @ x.long().T
     if dtype == torch.int8:
         levels, step, lowest = quantize_rows(x[:1].float())  # it spans 255, so nothing is rounded
         scales = torch.ones(2, dtype=torch.float32, device="cpu")
-        product = int8_linear(levels, prepack(x), scales, scales.long() * 0)
-        return torch.equal(product * step + lowest * x.sum(dim=1), expected[:1].float())
+        result = int8_linear(levels, prepack(x), scales, scales.long() * 0)
+        return torch.equal(result * step + lowest * x.sum(dim=1), expected[:1].float())
     results = [linear(x, x, None), linear(x, prepack(x), None)]
     if dtype == torch.float32:
         results.append(grouped_linear(x[:, None], x[None], x.new_zeros(1, 2))[:, 0])
-        results.append(grouped_product(x[:, None], x.T.contiguous()[None])[:, 0])
+        results.append(grouped_matmul(x[:, None], x.T.contiguous()[None])[:, 0])
     return all(torch.equal(result, expected.to(dtype)) for result in results)
 
 
@@ -61,14 +67,20 @@ def prepack(weight: Tensor) -> Tensor:
     return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 256)
 
 
+def unpack(prepacked: Tensor) -> Tensor:
+    """The weight that `prepack` was given."""
+    weight = prepacked.to_dense()
+    return weight.T[:, :-ROW_TRAILER] if weight.dtype == torch.int8 else weight
+
+
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
     """x Wᵀ + b, with GELU applied while each tile is still in registers. It has no gradient."""
     then, approximation = ("gelu", "none") if gelu else ("none", "")
     return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, then, [], approximation)
 
 
-# torch offers no batched float32 product on oneDNN. But a 1 × 1 convolution in G groups is one:
-# each of its R pixels is a row, and each group has a matrix of its own.
+# torch offers no batched float32 matrix multiplication on oneDNN. But a 1 × 1 convolution in G
+# groups is one: each of its R pixels is a row, and each group has a matrix of its own.
 
 
 def grouped_linear(x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
@@ -78,7 +90,7 @@ def grouped_linear(x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     return _as_rows(image, groups)
 
 
-def grouped_product(x: Tensor, weights: Tensor) -> Tensor:
+def grouped_matmul(x: Tensor, weights: Tensor) -> Tensor:
     """x W in each group: [R, G, K] and [G, K, M] -> [R, G, M]."""
     convolve, groups = torch.ops.mkldnn._convolution_transpose_pointwise.default, len(weights)
     padding = [0, 0]  # this operator takes one for its input and one for its output
@@ -125,8 +137,3 @@ def int8_linear(levels: Tensor, weight: Tensor, row_scales: Tensor, row_zeros: T
     return torch.ops.onednn.qlinear_pointwise.default(
         levels, 1.0, 0, weight, row_scales, row_zeros, None, 1.0, 0, torch.float32, "none", [], ""
     )
-
-
-def is_transforming() -> bool:
-    """Whether torch.func or the tracer is at work. They know only the public operators."""
-    return torch._C._are_functorch_transforms_active() or torch._C._is_tracing()

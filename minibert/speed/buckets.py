@@ -1,6 +1,6 @@
-"""Attention in bands: a few large products in place of a fused call for every length.
+"""Attention in length buckets: a few large matrix multiplications, not a call for every length.
 
-Packed sentences come longest first, so neighbours are nearly as long. A band is some neighbours,
+Packed sentences come longest first, so neighbours are nearly as long. A bucket is some neighbours,
 padded to one width W. Each head of each of its B sentences is then a [W, D] matrix, and all
 G = B × N of them are multiplied in one call. It has no gradient and no dropout.
 
@@ -8,7 +8,6 @@ This pays on AMD processors with AVX-512, where torch's fused kernel uses neithe
 instructions nor the bfloat16 ones.
 """
 
-import math
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import groupby
@@ -18,61 +17,60 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minibert import onednn
+from minibert.packing import Sentences
+from minibert.speed import onednn
+from minibert.speed.attention import fused
 
 # oneDNN builds and keeps a kernel for each shape that it meets, so there should be few.
 WIDTH_MULTIPLE = 16
 MOST_SENTENCES = 64
 FEWEST_TOKENS = {torch.bfloat16: 96, torch.float32: 256}  # below these, the extra steps cost more
-LARGEST_AREA = 1 << 17  # B × W × W, so that a band's scores stay in the cache
+LARGEST_AREA = 1 << 17  # B × W × W, so that a bucket's scores stay in the cache
 LONGEST = 512  # past this, storing the scores costs more than the fused kernel, which stores none
-CONVOLVE_FROM = 128  # the width at which oneDNN's float32 products repay their cost to start
-NARROWEST_CONVOLVED = 256  # and the hidden size, N × D, at which they do
+CONVOLVE_FROM = 128  # the width at which a float32 convolution repays its cost to start
+NARROWEST_CONVOLVED = 256  # and the hidden size, N × D, at which it does
 FLOAT_SOFTMAX_UP_TO = 96  # on short rows torch's float32 softmax is worth two casts
 
 
-class Band(NamedTuple):
+class Bucket(NamedTuple):
     rows: slice  # of the packed tensors
     gather: Tensor  # [G × W]: for each place, which of `_head_vectors` goes there
     bias: Tensor  # [G, 1, W]: added to the scores, it hides the padding
     scatter: Tensor  # [rows × N]: for each head of each real token, its place
 
 
-def suit(query: Tensor, key: Tensor, value: Tensor, lengths: list[int]) -> bool:
-    """Whether bands can take these tensors, and are the fastest way."""
+def where_faster(
+    query: Tensor, key: Tensor, value: Tensor, rows: Sentences, dropout: float
+) -> Tensor:
+    """An attention kernel: buckets where they win, and torch's fused kernel elsewhere."""
     tokens, heads, size = query.shape
-    if tokens < FEWEST_TOKENS.get(query.dtype, math.inf):
-        return False
-    would_convolve = query.dtype == torch.float32 and lengths[0] >= CONVOLVE_FROM
-    return (
-        lengths[0] <= LONGEST
-        and (heads * size >= NARROWEST_CONVOLVED or not would_convolve)
-        and torch.backends.cpu.get_cpu_capability() == "AVX512"
-        and onednn.takes(query, torch.float32)
+    is_faster = (
+        tokens >= FEWEST_TOKENS[query.dtype]
+        and rows.lengths[0] <= LONGEST
         and onednn.suits(query.dtype)
-        and not onednn.is_transforming()
-        and (query.dtype == torch.bfloat16 or not torch.is_autocast_enabled("cpu"))
-        # A hook or an adapter may have replaced one of the three with a tensor of another kind.
-        and all(
-            (x.dtype, x.stride(), x.requires_grad)
-            == (query.dtype, (query.stride(0), size, 1), False)
-            for x in (query, key, value)
-        )
-        and query.stride(0) % size == 0
     )
+    if is_faster and query.dtype == torch.float32:
+        is_too_narrow = rows.lengths[0] >= CONVOLVE_FROM and heads * size < NARROWEST_CONVOLVED
+        is_faster = not (is_too_narrow or torch.is_autocast_enabled("cpu"))
+    if is_faster and not (dropout or query.requires_grad):
+        return attention(query, key, value, rows.lengths)
+    return fused(query, key, value, rows, dropout)
 
 
 def attention(query: Tensor, key: Tensor, value: Tensor, lengths: list[int]) -> Tensor:
-    """All four tensors are [T, N, D]. Rows after the last sentence come out as zeros."""
+    """All four tensors are [T, N, D], and the three inputs are laid out alike. Rows after the
+    last sentence come out as zeros."""
     _, heads, size = query.shape
     vectors = [_head_vectors(x) for x in (query, key, value)]
-    bands = _plan(tuple(lengths), heads, query.stride(0) // size, query.dtype)
+    buckets = _plan(tuple(lengths), heads, query.stride(0) // size, query.dtype)
     context = query.new_empty(query.shape)
-    for band in bands:
-        q, k, v = (x.index_select(0, band.gather).view(len(band.bias), -1, size) for x in vectors)
-        found = _attend(q, k, v, band.bias).reshape(-1, size)
-        torch.index_select(found, 0, band.scatter, out=context[band.rows].view(-1, size))
-    context[bands[-1].rows.stop :] = 0
+    for bucket in buckets:
+        q, k, v = (
+            x.index_select(0, bucket.gather).view(len(bucket.bias), -1, size) for x in vectors
+        )
+        found = _attend(q, k, v, bucket.bias).reshape(-1, size)
+        torch.index_select(found, 0, bucket.scatter, out=context[bucket.rows].view(-1, size))
+    context[buckets[-1].rows.stop :] = 0
     return context
 
 
@@ -83,7 +81,7 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
         scaled = query.new_empty(width, groups, size)  # one pass both scales and transposes
         torch.mul(query.transpose(0, 1), size**-0.5, out=scaled)
         weights = onednn.grouped_linear(scaled, key, bias).softmax(dim=2)  # [W, G, W]
-        return onednn.grouped_product(weights, value).transpose(0, 1)
+        return onednn.grouped_matmul(weights, value).transpose(0, 1)
     scores = torch.baddbmm(bias, query, key.mT, alpha=size**-0.5)  # [G, W, W]
     weights = (scores.float() if width <= FLOAT_SOFTMAX_UP_TO else scores).softmax(dim=2)
     return torch.bmm(weights.to(value.dtype), value)
@@ -97,22 +95,24 @@ def _head_vectors(x: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=2)  # every layer asks for the same plan
-def _plan(lengths: tuple[int, ...], heads: int, stride: int, dtype: torch.dtype) -> list[Band]:
+def _plan(lengths: tuple[int, ...], heads: int, stride: int, dtype: torch.dtype) -> list[Bucket]:
     """`stride` is the number of head vectors from one token to the next."""
-    bands, start = [], 0
+    buckets, start = [], 0
     head = np.arange(heads)
     for width, members in _group(lengths):
         column = np.arange(width)
         is_real = column < members[:, None]  # [B, W]
-        # Padding repeats its own sentence's first token, so that no sentence can spoil another.
+        # Padding repeats its own sentence's first token, so that no sentence can corrupt another.
         token = (start + members.cumsum() - members)[:, None] + column * is_real  # [B, W]
         gather = token[:, None, :] * stride + head[:, None]  # [B, N, W]
         bias = np.where(is_real, 0, -np.inf).repeat(heads, axis=0)[:, None]
         sentence, position = is_real.nonzero()
         scatter = (sentence[:, None] * heads + head) * width + position[:, None]
         rows = slice(start, start := start + len(sentence))
-        bands.append(Band(rows, _flat(gather), torch.from_numpy(bias).to(dtype), _flat(scatter)))
-    return bands
+        buckets.append(
+            Bucket(rows, _flat(gather), torch.from_numpy(bias).to(dtype), _flat(scatter))
+        )
+    return buckets
 
 
 def _flat(index: np.ndarray) -> Tensor:
@@ -120,7 +120,7 @@ def _flat(index: np.ndarray) -> Tensor:
 
 
 def _group(lengths: tuple[int, ...]) -> Iterator[tuple[int, np.ndarray]]:
-    """The width of each band, and the lengths of its sentences."""
+    """The width of each bucket, and the lengths of its sentences."""
     for width, alike in groupby(lengths, lambda length: length + -length % WIDTH_MULTIPLE):
         members = np.array(list(alike))
         most = min(max(LARGEST_AREA // width**2, 1), MOST_SENTENCES)

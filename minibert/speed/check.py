@@ -1,0 +1,212 @@
+"""Comparing a candidate with the plain model, on made-up inputs.
+
+This is what notices an edit to the source, and a kernel that is wrong on this hardware.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from minibert.base.outputs import Output
+from minibert.base.pretrained import BertPreTrainedModel
+from minibert.heads import BertForMultipleChoice
+from minibert.model import BertLayer, BertModel
+from minibert.speed.calibration import random_batch
+from minibert.speed.graphs import RECORD_AT
+from minibert.speed.heads import READ_THE_CHOSEN, reading
+from minibert.speed.packed import as_padding_mask
+from minibert.speed.tree import private_copy
+
+# Padding on the right, on the left and inside; two rows of one length; and a full row.
+RAGGED = ["11111110000", "00001111111", "10110000000", "11111111111"]
+LONGEST_ROW = 1024  # tokens, or as many as the model reads
+# The largest root mean square difference, relative to the plain model's values. The first is for
+# rounding. The others need only catch a broken kernel: the structure is checked in float32.
+TOLERANCE = {torch.float32: 2e-5, torch.float16: 0.02, torch.bfloat16: 0.05, torch.int8: 0.2}
+GRADIENT_TOLERANCE = 3e-3
+TF32_TOLERANCE = 0.01  # for a user who has let the GPU round float32 to 10 bits
+
+Results = dict[str, Tensor]
+
+
+class Probe(NamedTuple):
+    name: str
+    call: Callable[[Any], Any]  # runs a model
+    # To save time, run only one layer of each kind. The others hand on their input.
+    is_shallow: bool = True
+    training: bool = False
+
+
+class Check:
+    def __init__(self, model: BertPreTrainedModel, training: bool) -> None:
+        """Run the plain model. This raises if its BertModel cannot be called in the usual way."""
+        self.training, self.device = training, model.device
+        self.repeated_layers = _repeated_layers(model)
+        bert, config = model.base_model, model.config
+        limit = config.max_position_embeddings
+        mask = torch.tensor([list(map(int, row[:limit])) for row in RAGGED])
+        ragged = random_batch(model, mask)
+        long = random_batch(model, torch.ones(1, min(limit, LONGEST_ROW), dtype=torch.long))
+        if type(bert) is BertModel:  # a subclass may not take these calls
+            ragged["token_type_ids"] = ragged["input_ids"] % config.type_vocab_size
+            del long["attention_mask"]  # an edit may make one from the padding token
+            long["input_ids"][0, -1] = config.pad_token_id or 0
+        chosen = ((mask.cumsum(dim=1) % 3 == 1) & mask.bool()).to(self.device)
+
+        self.expected: dict[Probe, Results] = {}
+        self._add(model, Probe("ragged rows", partial(_run_bert, ragged), is_shallow=False))
+        self._add(model, Probe("a long row", partial(_run_bert, long)))
+        self.in_any_precision = list(self.expected)
+        self._add(model, Probe("some positions", partial(_run_bert_at, ragged, chosen)))
+        self.covers_head = False
+        if model is not bert:
+            if isinstance(model, BertForMultipleChoice):
+                ragged = {name: x[None] for name, x in ragged.items()}
+            extras = [{}, {"predict_at": chosen}] if type(model) in READ_THE_CHOSEN else [{}]
+            try:
+                for extra in extras:
+                    self._add(model, Probe("the head", partial(_run_head, ragged | extra)))
+                self.covers_head = True
+            except Exception:  # a user's own head may take other arguments
+                pass
+
+    def problem(self, candidate: BertPreTrainedModel, dtype: torch.dtype) -> str | None:
+        """How a candidate that computes in `dtype` differs from the plain model, if it does."""
+        allowed = TOLERANCE[dtype]
+        if self.device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32":
+            allowed = max(allowed, TF32_TOLERANCE)
+        for probe in self.expected if dtype == torch.float32 else self.in_any_precision:
+            try:
+                found = self._results(candidate, probe)
+                for what, error in _errors(found, self.expected[probe]):
+                    is_gradient = what.startswith("gradient")
+                    if not error <= max(allowed, GRADIENT_TOLERANCE * is_gradient):  # or is NaN
+                        return f"it changed the {what} on {probe.name} by {error:.1e}"
+            except Exception as error:  # edited code and broken kernels can raise anything
+                return f"on {probe.name} it raised {describe(error)}"
+        return None
+
+    def _add(self, model: BertPreTrainedModel, probe: Probe) -> None:
+        for training in sorted({False, self.training}):
+            probe = probe._replace(training=training)
+            try:
+                self.expected[probe] = self._results(model, probe)
+            except Exception:  # an edited encoder may treat each of its layers differently
+                probe = probe._replace(is_shallow=False)
+                self.expected[probe] = self._results(model, probe)
+
+    def _results(self, model: BertPreTrainedModel, probe: Probe) -> Results:
+        model = private_copy(model, as_float32) if self.training else private_copy(model)
+        model.train(probe.training).requires_grad_(probe.training)
+        for module in model.modules():
+            if isinstance(module, nn.Dropout):  # on packed rows it would drop other values
+                module.p = 0.0
+        for path in self.repeated_layers if probe.is_shallow else []:
+            model.get_submodule(path).forward = _hand_on
+        gpus = [] if self.device.type == "cpu" else [self.device]
+        with (
+            torch.random.fork_rng(gpus, device_type=self.device.type),
+            torch.set_grad_enabled(probe.training),
+        ):
+            for _ in range(RECORD_AT if getattr(model.base_model, "graphs", None) else 1):
+                outputs = list(_tensors(probe.call(model)))
+            results = {f"output {number}": x.detach() for number, x in enumerate(outputs)}
+            if probe.training:
+                results |= _gradients(model, outputs)
+                # An edit such as LayerDrop shows in how many random numbers were drawn.
+                draws = torch.rand(4, device="cpu"), torch.rand(4, device=self.device).cpu()
+                results["random numbers"] = torch.cat(draws)
+        return results
+
+
+def as_float32(x: Tensor) -> Tensor:
+    return x.float() if x.is_floating_point() else x
+
+
+def describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).partition(chr(10))[0][:100]}"
+
+
+def _run_bert(batch: dict[str, Tensor], model: BertPreTrainedModel) -> Any:
+    return model.base_model(**batch)
+
+
+def _run_bert_at(batch: dict[str, Tensor], chosen: Tensor, model: BertPreTrainedModel) -> Any:
+    with reading(chosen):
+        hidden = next(_tensors(model.base_model(**batch)))
+    return hidden[chosen] if hidden.shape[:2] == chosen.shape else hidden
+
+
+def _run_head(batch: dict[str, Tensor], model: BertPreTrainedModel) -> Any:
+    return model(**batch)
+
+
+def _repeated_layers(model: nn.Module) -> list[str]:
+    """The stock layers that differ from a later one in nothing but their parameters' values."""
+
+    def settings(module: nn.Module) -> tuple[Any, ...]:
+        own = {name: x for name, x in vars(module).items() if not name.startswith("_")}
+        simple = (int, float, str, tuple, type(None))
+        values = [x if isinstance(x, simple) else id(x) for x in (own | module._buffers).values()]
+        return type(module), list(own), values
+
+    kinds = {
+        path: [settings(each) for each in module.modules()]
+        for path, module in model.named_modules()
+        if type(module) is BertLayer
+    }
+    last_of_kind = {repr(kind): path for path, kind in kinds.items()}
+    return [path for path in kinds if path not in last_of_kind.values()]
+
+
+def _hand_on(hidden_states: Tensor, attention_mask: Any) -> Tensor:
+    if (
+        isinstance(attention_mask, Tensor)
+        and as_padding_mask(attention_mask, hidden_states) is None
+    ):
+        raise ValueError("a layer with a mask of its own must be run")
+    return hidden_states
+
+
+def _tensors(output: Any) -> Iterator[Tensor]:
+    if isinstance(output, Tensor) and output.is_floating_point():
+        yield output
+    elif isinstance(output, Output | Mapping | tuple | list):
+        for part in output if isinstance(output, tuple | list) else output.values():
+            yield from _tensors(part)
+
+
+def _gradients(model: nn.Module, outputs: list[Tensor]) -> Results:
+    """Each parameter's gradient. A matrix's is multiplied by a vector, to keep it small."""
+
+    def weights(like: Tensor) -> Tensor:
+        return torch.randn(like.shape, generator=torch.Generator().manual_seed(0)).to(like)
+
+    outputs = [x for x in outputs if x.requires_grad]
+    parameters = dict(model.named_parameters())
+    gradients = torch.autograd.grad(
+        outputs, list(parameters.values()), list(map(weights, outputs)), materialize_grads=True
+    )
+    return {
+        f"gradient of {name}": x.to_dense() @ weights(x[0]) if x.dim() == 2 else x
+        for name, x in zip(parameters, gradients, strict=True)
+    }
+
+
+def _errors(found: Results, expected: Results) -> Iterator[tuple[str, float]]:
+    """Each difference, relative to the size of what was expected."""
+
+    def size(x: Tensor) -> float:
+        return x.cpu().double().square().mean().sqrt().item() if x.numel() else 0.0
+
+    # Some gradients, such as that of the keys' bias, are zero but for rounding.
+    largest = max(
+        (size(x) for name, x in expected.items() if name.startswith("gradient")), default=0
+    )
+    for name, x in expected.items():
+        floor = 1e-3 * largest + 1e-30 if name.startswith("gradient") else 1.0
+        what = "output" if name.startswith("output") else name
+        yield what, size(found[name] - x) / max(size(x), floor)

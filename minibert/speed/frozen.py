@@ -1,0 +1,139 @@
+"""Layers whose weights will never change, and so can be laid out for speed."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from minibert.errors import InputError
+from minibert.speed import onednn
+from minibert.speed.tree import Replacement
+
+
+def linear_from(weight: Tensor, bias: Tensor) -> nn.Linear:
+    linear = nn.Linear(weight.shape[1], weight.shape[0], device="meta")
+    linear.weight, linear.bias = nn.Parameter(weight, False), nn.Parameter(bias, False)
+    return linear
+
+
+class LinearGelu(Replacement, nn.Linear):
+    """Both steps as one module, which can then be frozen as one kernel."""
+
+    def __init__(self, plain: nn.Linear) -> None:
+        super().__init__(plain, plain.in_features, plain.out_features)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.gelu(super().forward(input))
+
+
+class Frozen(nn.Module):
+    """Refuses whatever would reach only a part of an optimised model's weights."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.device = device
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Frozen":
+        """`.to()`, `.half()` and the like all come here."""
+        here = torch.zeros(0, dtype=torch.float32, device=self.device)
+        if (fn(here).device, fn(here).dtype) != (here.device, here.dtype):
+            raise InputError("an optimised model cannot be moved or cast; do so before optimize()")
+        return self
+
+    def _save_to_state_dict(self, *args: Any) -> NoReturn:
+        raise InputError(
+            "an optimised model has fused and frozen its weights, so they cannot be saved or "
+            "loaded; use the model that it was made from"
+        )
+
+    def _load_from_state_dict(self, *args: Any) -> NoReturn:
+        self._save_to_state_dict()
+
+
+class FrozenWeight:
+    """A copy of a matrix, in oneDNN's layout if that suits this processor."""
+
+    def __init__(self, weight: Tensor, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self.is_prepacked = onednn.takes(weight.device, dtype)
+        if self.is_prepacked:
+            self.tensor = onednn.prepack(weight.to(dtype))
+        else:  # with no kernel for int8, the whole numbers are multiplied as floats
+            self.tensor = weight.to(torch.float32 if dtype == torch.int8 else dtype, copy=True)
+
+    def linear(self, x: Tensor, bias: Tensor | None = None, gelu: bool = False) -> Tensor:
+        """x Wᵀ + b in a floating-point `dtype`, whatever x is in."""
+        if x.dtype != self.dtype:
+            x = x.to(self.dtype)
+        if self.is_prepacked:
+            return onednn.linear(x, self.tensor, bias, gelu)
+        y = functional.linear(x, self.tensor, bias)
+        return functional.gelu(y) if gelu else y
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """oneDNN's layout cannot be pickled, and may not suit the machine that unpickles it."""
+        weight = onednn.unpack(self.tensor) if self.is_prepacked else self.tensor
+        return FrozenWeight, (weight, self.dtype)
+
+
+class FrozenLinear(Frozen):
+    """Multiplies in `dtype`, whatever its input is, and can apply GELU in the same pass."""
+
+    def __init__(
+        self,
+        weight: Tensor,
+        bias: Tensor | None,
+        dtype: torch.dtype,
+        *,
+        gelu: bool = False,
+        to_float32: bool = False,  # for a caller that expects what nn.Linear returns
+    ) -> None:
+        super().__init__(weight.device)
+        self.out_features, self.in_features = weight.shape
+        self.matrix = FrozenWeight(weight, dtype)
+        bias_dtype = torch.float32 if dtype == torch.int8 else dtype
+        self.bias = None if bias is None else bias.to(bias_dtype, copy=True)
+        self.gelu, self.to_float32 = gelu, to_float32
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.requires_grad and torch.is_grad_enabled():
+            return _without_gradient(input, self.forward)
+        output = self.multiply(input)
+        return output.float() if self.to_float32 else output
+
+    def multiply(self, x: Tensor) -> Tensor:
+        return self.matrix.linear(x, self.bias, self.gelu)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}, {self.matrix.dtype}, gelu={self.gelu}"
+
+
+class HalfLayerNorm(Replacement, nn.LayerNorm):
+    """Keeps the residual stream in float16, which halves what a GPU must read and write."""
+
+    def __init__(self, plain: nn.LayerNorm) -> None:
+        super().__init__(plain, plain.normalized_shape)
+        self._parameters = {
+            name: x if x is None else nn.Parameter(x.half(), False)
+            for name, x in plain._parameters.items()
+        }
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input.half())
+
+
+class _NoGradient(torch.autograd.Function):
+    """Without it, a gradient would pass along the residual connections alone, and be wrong."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
+        return compute(x)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> NoReturn:
+        raise InputError("this model was optimised for inference; use optimize(training=True)")
+
+
+_without_gradient: Callable[..., Tensor] = _NoGradient.apply

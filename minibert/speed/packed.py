@@ -1,0 +1,213 @@
+"""BERT's own layers, run on packed rows, [T, H], so that padding costs nothing.
+
+Each class here is a subclass of a plain one, and runs the plain code whenever packing would show:
+for a mask over pairs of tokens, under a hook that was added later, or inside torch.func.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from minibert.base.inputs import check_inputs, pairwise_mask, real_tokens
+from minibert.base.outputs import EncoderOutput, Requested
+from minibert.config import BertConfig
+from minibert.model import BertLayer, BertModel, BertSelfAttention
+from minibert.packing import Packing, Sentences
+from minibert.speed import attention
+from minibert.speed.frozen import linear_from
+from minibert.speed.graphs import GraphCache
+from minibert.speed.heads import Reads, rows_read, take_reads
+from minibert.speed.tree import Replacement
+
+# oneDNN builds and keeps a kernel for each number of rows that it meets. So that there are few,
+# a chunk of more than EXACT_UP_TO rows is filled up with rows of zeros.
+ROW_MULTIPLE = 32
+EXACT_UP_TO = 256
+
+
+class PackedSelfAttention(Replacement, BertSelfAttention):
+    def __init__(self, plain: BertSelfAttention, config: BertConfig) -> None:
+        super().__init__(plain, config)
+        self.kernel: attention.Kernel = attention.fused
+
+    def forward(self, hidden_states: Tensor, attention_mask: Any = None) -> tuple[Tensor, Any]:
+        if not isinstance(attention_mask, Sentences):
+            return self.padded(hidden_states, attention_mask)
+        query, key, value = self.project(hidden_states)
+        dropout = self.dropout.p if self.dropout.training else 0.0
+        return self.kernel(query, key, value, attention_mask, dropout).flatten(1), None
+
+    def padded(self, hidden: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        return super().forward(hidden, mask)
+
+    def project(self, hidden: Tensor) -> tuple[Tensor, ...]:
+        """[T, H] -> Q, K and V, each [T, N, D]."""
+        linears = self.query, self.key, self.value
+        return tuple(linear(hidden).unflatten(1, (-1, self.head_size)) for linear in linears)
+
+
+class FusedSelfAttention(PackedSelfAttention):
+    """Q, K and V from one matrix multiplication in place of three."""
+
+    def __init__(self, plain: BertSelfAttention, config: BertConfig) -> None:
+        super().__init__(plain, config)
+        linears = self.query, self.key, self.value
+        biases: list[Tensor] = [
+            x.weight.new_zeros(len(x.weight)) if x.bias is None else x.bias for x in linears
+        ]
+        weights: list[Tensor] = [x.weight for x in linears]
+        self.qkv = linear_from(torch.cat(weights), torch.cat(biases))
+        self.heads = len(self.query.weight) // self.head_size
+        self.dtype = torch.float32  # that the kernel runs in
+        del self.query, self.key, self.value
+
+    def padded(self, hidden: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
+        query, key, value = self.qkv(hidden).float().chunk(3, dim=2)
+        return self.attend(query, key, value, pairwise_mask(mask, hidden))
+
+    def project(self, hidden: Tensor) -> tuple[Tensor, ...]:
+        qkv = self.qkv(hidden).to(self.dtype)  # [T, 3H]
+        return qkv.view(-1, 3, self.heads, self.head_size).unbind(1)
+
+
+class PackedLayer(Replacement, BertLayer):
+    """Given `Sentences` for a mask, it takes and returns packed rows. Otherwise it packs them."""
+
+    def __init__(self, plain: BertLayer, config: BertConfig) -> None:
+        super().__init__(plain, config)
+        self.attention.self = PackedSelfAttention(self.attention.self, config)
+
+    def forward(
+        self, hidden_states: Tensor, attention_mask: Any = None, read: Tensor | None = None
+    ) -> Tensor:
+        if read is not None:
+            return self._some_rows(hidden_states, attention_mask, read)
+        plain_forward: Any = super().forward  # it hands its mask on to attention, unread
+        if isinstance(attention_mask, Sentences):
+            return plain_forward(hidden_states, attention_mask)
+        real = None if self.is_observed() else as_padding_mask(attention_mask, hidden_states)
+        if real is None:
+            output = plain_forward(hidden_states, attention_mask)
+        else:
+            packing = Packing(real)
+            output = packing.unpack(plain_forward(packing.pack(hidden_states), packing))
+        return output.to(hidden_states.dtype)
+
+    def _some_rows(self, hidden: Tensor, rows: Sentences, read: Tensor) -> Tensor:
+        """After the last attention tokens never meet again, so the unread ones can stop there."""
+        context, _ = self.attention.self(hidden, rows)
+        middle = self.attention.output(context[read], hidden[read])
+        output = self.output(self.intermediate(middle), middle)
+        return output.new_zeros(hidden.shape).index_copy_(0, read, output)
+
+
+def as_padding_mask(mask: Tensor | None, hidden: Tensor) -> Tensor | None:
+    """The [B, S] mask that means the same, if there is one."""
+    pairs = pairwise_mask(mask, hidden)
+    real = real_tokens(pairs)
+    return real if torch.equal(pairs, pairwise_mask(real, hidden)) else None
+
+
+class PackedBertModel(Replacement, BertModel):
+    """Packs once, before the embeddings, and runs a large batch in chunks."""
+
+    architecture = "BertModel"
+
+    def __init__(self, plain: BertModel, chunk_tokens: int | None) -> None:
+        super().__init__(plain, plain.config)
+        self.chunk_tokens = chunk_tokens  # None for one chunk
+        self.skips_unread_rows = False
+        self.graphs: GraphCache | None = None
+
+    def forward(
+        self,
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        token_type_ids: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        inputs_embeds: Tensor | None = None,
+        *,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
+        return_dict: bool | None = None,
+        **added_by_an_edit: Any,
+    ) -> EncoderOutput:
+        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        is_observed = wanted.attentions or wanted.hidden_states or self.is_observed()
+        reads = "all" if torch.compiler.is_compiling() else take_reads()
+        if is_observed or added_by_an_edit or getattr(attention_mask, "ndim", 2) != 2:
+            return super().forward(  # each layer still packs its own rows, if it may
+                *(input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds),
+                output_attentions=output_attentions,
+                output_hidden_states=output_hidden_states,
+                return_dict=return_dict,
+                **added_by_an_edit,
+            )
+        inputs = input_ids, token_type_ids, position_ids, inputs_embeds
+        check_inputs(self.config, attention_mask, *inputs)
+        if attention_mask is None:
+            given: Any = inputs_embeds if input_ids is None else input_ids
+            attention_mask = given.new_ones(given.shape[:2], dtype=torch.bool)
+        packing = Packing(real_tokens(attention_mask))
+        hidden = self._embed(packing, *inputs)
+        hidden = packing.unpack(self._encode(hidden, packing, reads).to(hidden.dtype))
+        pooled = None if self.pooler is None else self.pooler(hidden, packing.mask)
+        return wanted.form(EncoderOutput(hidden, pooled))
+
+    def _embed(
+        self,
+        packing: Packing,
+        ids: Tensor | None,
+        segments: Tensor | None,
+        positions: Tensor | None,
+        embeds: Tensor | None,
+    ) -> Tensor:
+        """The embeddings see one long sentence, [1, T], with each token's own position."""
+        shape = packing.mask.shape
+        if positions is None:
+            positions = torch.arange(shape[1], device=packing.device)
+        row = [
+            x if x is None else packing.pack(x.expand(shape))[None]
+            for x in (ids, segments, positions)
+        ]
+        row.append(embeds if embeds is None else packing.pack(embeds.to(self.dtype))[None])
+        return self.embeddings(*row)[0]
+
+    def _encode(self, hidden: Tensor, packing: Packing, reads: Reads) -> Tensor:
+        if not len(hidden):
+            return hidden
+        if self.graphs is not None and self.graphs.wants(packing):
+            return self.graphs.run(self._run_layers, hidden, packing)
+        is_read = rows_read(reads, packing) if self.skips_unread_rows else None  # [T]
+        if self.chunk_tokens is None or len(hidden) <= EXACT_UP_TO:
+            return self._run_layers(hidden, packing, is_read)
+        result = torch.empty_like(hidden)
+        for rows, lengths in _chunks(packing.lengths, self.chunk_tokens):
+            part, count = hidden[rows], sum(lengths)
+            if hidden.is_cpu and count > EXACT_UP_TO:
+                part = functional.pad(part, (0, 0, 0, -count % ROW_MULTIPLE))
+            sentences = Sentences(lengths, hidden.device)
+            part = self._run_layers(part, sentences, None if is_read is None else is_read[rows])
+            result[rows] = part[:count]
+        return result
+
+    def _run_layers(self, hidden: Tensor, rows: Sentences, is_read: Tensor | None = None) -> Tensor:
+        *layers, last = self.encoder.layer
+        for layer in layers:
+            hidden = layer(hidden, rows)
+        return last(hidden, rows, None if is_read is None else is_read.nonzero().flatten())
+
+
+def _chunks(lengths: list[int], size: int) -> Iterator[tuple[slice, list[int]]]:
+    """Whole sentences, about `size` tokens at a time: their packed rows, and their lengths."""
+    total = sum(lengths)
+    size = total // -(-total // size)  # even chunks, with no small remainder
+    first = start = stop = 0
+    for last, length in enumerate(lengths, start=1):
+        stop += length
+        if stop - start >= size or stop == total:
+            yield slice(start, stop), lengths[first:last]
+            first, start = last, stop

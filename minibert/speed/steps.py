@@ -1,0 +1,190 @@
+"""The steps that optimize() tries, in order. Each replaces the modules of one class."""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from minibert import model as plain
+from minibert.base.pretrained import BertPreTrainedModel
+from minibert.heads import BertLMPredictionHead
+from minibert.speed import attention, buckets, heads, onednn
+from minibert.speed.calibration import typical_inputs
+from minibert.speed.frozen import FrozenLinear, HalfLayerNorm, LinearGelu, linear_from
+from minibert.speed.graphs import GraphCache
+from minibert.speed.heads import PackedHead
+from minibert.speed.int8 import Int8Linear
+from minibert.speed.packed import (
+    FusedSelfAttention,
+    PackedBertModel,
+    PackedLayer,
+    PackedSelfAttention,
+)
+from minibert.speed.trainable import Dropout16, OneDnnLinear
+
+# Tokens in a chunk. Larger chunks take more memory and fewer calls; beside float32's slow matrix
+# multiplications, the calls hardly count.
+CPU_CHUNK = {torch.float32: 1024, torch.bfloat16: 2048, torch.int8: 2048}
+GPU_CHUNK = 65536
+# Values in a chunk's [T, I] on a CPU: 24 MB. glibc reuses no block over 32 MB, so each layer would
+# fault its pages in anew.
+WIDEST_ACTIVATION = 6 << 20
+# What these do with a linear layer's result works in any precision.
+TAKE_ANY_PRECISION = (
+    *(FusedSelfAttention, PackedLayer),
+    *(plain.BertSelfOutput, plain.BertIntermediate, plain.BertOutput),
+)
+
+
+class Site(NamedTuple):
+    """Where a module stands."""
+
+    path: str
+    ancestors: tuple[nn.Module, ...]
+
+    def is_inside(self, kind: type) -> bool:
+        return any(isinstance(ancestor, kind) for ancestor in self.ancestors)
+
+
+class Step(NamedTuple):
+    name: str
+    kinds: tuple[type, ...]  # it replaces modules of exactly these classes
+    replace: Callable[[Any, Site], nn.Module]
+    inside: type | None = None  # and only those within a module of this class
+    rounds: bool = False  # it lowers the precision, or must follow a step that does
+
+
+class NothingToDo(Exception):
+    """A step does not concern this module. It is left out of the report."""
+
+
+class Unsuitable(Exception):
+    """A step cannot be applied to this module, for the reason given."""
+
+
+class Steps:
+    def __init__(self, model: BertPreTrainedModel, precision: str, training: bool) -> None:
+        self.model, self.config, self.device = model, model.config, model.device
+        self.precision, self.training = precision, training
+        self.dtype = self.attention_dtype = getattr(torch, precision)
+        if self.dtype == torch.int8:
+            has_bfloat16 = onednn.takes(self.device, torch.bfloat16)
+            self.attention_dtype = torch.bfloat16 if has_bfloat16 else torch.float32
+
+    def __iter__(self) -> Iterator[Step]:
+        config = self.config
+        yield Step("skip padding", (plain.BertLayer,), lambda x, _: PackedLayer(x, config))
+        yield Step("skip padding", (BertLMPredictionHead,), lambda x, _: PackedHead(x, config))
+        yield Step("pack the batch once", (plain.BertModel,), self.pack_once)
+        yield Step("skip unread rows", (PackedBertModel, *heads.READERS), self.skip_unread_rows)
+        if not self.training:
+            yield from self.for_inference()
+        elif self.device.type == "cpu":
+            yield Step("16-bit dropout", (nn.Dropout,), lambda x, _: Dropout16(x), PackedLayer)
+        # Without AVX-512 it still wins on the few rows that a head reads in inference.
+        if onednn.beats_mkl(self.device) or (
+            onednn.takes(self.device, torch.float32) and not self.training
+        ):
+            yield Step("oneDNN kernel", (nn.Linear,), self.use_onednn)
+
+    def for_inference(self) -> Iterator[Step]:
+        config, dtype, rounds = self.config, self.attention_dtype, self.dtype != torch.float32
+        yield Step("fuse Q, K and V", (PackedSelfAttention,), self.fuse_projections)
+        yield Step("fuse GELU", (plain.BertIntermediate,), _fuse_gelu)
+        fused = (FusedSelfAttention,)
+        if dtype != torch.float32:
+            yield Step("16-bit attention", fused, self.round_attention, rounds=True)
+        if onednn.beats_mkl(self.device):
+            yield Step(
+                "bucketed attention", fused, _with_kernel(buckets.where_faster), rounds=rounds
+            )
+        linears = (nn.Linear, LinearGelu)
+        yield Step(f"{self.precision} weights", linears, self.freeze, plain.BertEncoder, rounds)
+        if self.dtype == torch.float16:
+            norms = (nn.LayerNorm,)
+            yield Step("float16 residuals", norms, lambda x, _: HalfLayerNorm(x), PackedLayer, True)
+        if attention.has_variable_length(self.device, dtype, config.head_size):
+            yield Step(
+                "FlashAttention", fused, _with_kernel(attention.variable_length), rounds=True
+            )
+            yield Step("CUDA graphs", (PackedBertModel,), _record_graphs, rounds=True)
+
+    def pack_once(self, bert: plain.BertModel, site: Site) -> nn.Module:
+        if not all(isinstance(layer, PackedLayer) for layer in bert.encoder.layer):
+            raise Unsuitable("not every layer skips padding")
+        if self.training:  # autograd would keep every chunk's activations anyway
+            return PackedBertModel(bert, None)
+        if self.device.type != "cpu":
+            return PackedBertModel(bert, GPU_CHUNK)
+        widest = WIDEST_ACTIVATION // self.config.intermediate_size
+        return PackedBertModel(bert, min(CPU_CHUNK[self.dtype], widest))
+
+    def skip_unread_rows(self, model: BertPreTrainedModel, site: Site) -> nn.Module:
+        bert = model.base_model
+        if site.ancestors:  # only the outermost module knows what is read
+            raise NothingToDo
+        if not isinstance(bert, PackedBertModel):
+            raise Unsuitable("the batch is not packed once")
+        bert.skips_unread_rows = True
+        if model is not bert:
+            heads.announce_reads(model)
+        return model
+
+    def fuse_projections(self, module: PackedSelfAttention, site: Site) -> nn.Module:
+        if {type(module.query), type(module.key), type(module.value)} != {nn.Linear}:
+            raise Unsuitable("they are not three linear layers")
+        return FusedSelfAttention(module, self.config)
+
+    def round_attention(self, module: FusedSelfAttention, site: Site) -> nn.Module:
+        """Take the mean key from every key. Each query's scores then fall by one amount, which the
+        softmax ignores. Some checkpoints' scores are near 400, where bfloat16 counts in twos."""
+        query, key, value = module.qkv.bias.chunk(3)
+        mean_key = module.qkv(self.typical[f"{site.path}.key"]).mean(dim=0).chunk(3)[1]
+        module.qkv = linear_from(module.qkv.weight, torch.cat([query, key - mean_key, value]))
+        module.dtype = self.attention_dtype
+        return module
+
+    def use_onednn(self, linear: nn.Linear, site: Site) -> nn.Module:
+        if site.is_inside(plain.BertEncoder) and not self.training:  # these are to be frozen
+            raise NothingToDo
+        return OneDnnLinear(linear)
+
+    def freeze(self, linear: nn.Linear, site: Site) -> nn.Module:
+        is_known_use = (
+            site.is_inside(PackedLayer) and type(site.ancestors[-1]) in TAKE_ANY_PRECISION
+        )
+        options = {"gelu": isinstance(linear, LinearGelu), "to_float32": not is_known_use}
+        if self.dtype != torch.int8:
+            return FrozenLinear(linear.weight, linear.bias, self.dtype, **options)
+        path = f"{site.path}.dense" if options["gelu"] else site.path.replace(".qkv", ".query")
+        rotate = not path.endswith("attention.output.dense")  # what attention gives has no outliers
+        return Int8Linear(linear.weight, linear.bias, self.typical.get(path), rotate, **options)
+
+    @cached_property
+    def typical(self) -> dict[str, Tensor]:
+        return typical_inputs(self.model)
+
+
+def _fuse_gelu(block: plain.BertIntermediate, site: Site) -> nn.Module:
+    is_exact_gelu = isinstance(block.activation, nn.GELU) and block.activation.approximate == "none"
+    if not is_exact_gelu or type(block.dense) is not nn.Linear:
+        raise Unsuitable("it is not a linear layer and the exact GELU")
+    return LinearGelu(block.dense)
+
+
+def _with_kernel(kernel: attention.Kernel) -> Callable[[FusedSelfAttention, Site], nn.Module]:
+    def replace(module: FusedSelfAttention, site: Site) -> nn.Module:
+        module.kernel = kernel
+        return module
+
+    return replace
+
+
+def _record_graphs(bert: PackedBertModel, site: Site) -> nn.Module:
+    kernels = {x.kernel for x in bert.modules() if isinstance(x, PackedSelfAttention)}
+    if kernels != {attention.variable_length}:
+        raise Unsuitable("not every layer uses FlashAttention")
+    bert.graphs = GraphCache(bert.config.max_position_embeddings)
+    return bert
