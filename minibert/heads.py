@@ -113,6 +113,15 @@ class BertPreTrainingHeads(nn.Module):
         return self.predictions(sequence_output), self.seq_relationship(pooled_output)
 
 
+def chosen(x: Tensor, predict_at: Tensor | None) -> Tensor:
+    """Scoring one position costs as much as three layers, so a caller may choose just some."""
+    if predict_at is None:
+        return x
+    if predict_at.dtype != torch.bool:  # numbers would pick whole sentences
+        raise InputError("predict_at must be a [batch, length] tensor of bool")
+    return x[predict_at]  # [B, S, ...] -> [chosen, ...]
+
+
 class BertWithWordHead(BertWithHead):
     """What the two models that guess masked words share."""
 
@@ -146,11 +155,6 @@ class BertWithWordHead(BertWithHead):
             return logits, None
         labels = fill_padding(labels, mask, IGNORE)
         return logits, cross_entropy(logits, chosen(labels, predict_at))
-
-
-def chosen(x: Tensor, predict_at: Tensor | None) -> Tensor:
-    """Scoring one position costs as much as three layers, so a caller may choose just some."""
-    return x if predict_at is None else x[predict_at]  # [B, S, ...] -> [chosen, ...]
 
 
 class BertForMaskedLM(BertWithWordHead):
@@ -403,5 +407,6 @@ class BertForQuestionAnswering(BertWithHead):
     def loss(logits: Tensor, positions: Tensor) -> Tensor:
         """An answer that truncation cut off lies past its row, or in its padding: ignore it."""
         positions, last = positions.view(-1, 1).clamp(min=0), logits.shape[1] - 1
+        # forward() gave the padding the lowest float.
         in_padding = logits.gather(1, positions.clamp(max=last)) == torch.finfo(logits.dtype).min
         return cross_entropy(logits, positions.masked_fill((positions > last) | in_padding, IGNORE))

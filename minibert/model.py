@@ -6,17 +6,17 @@ The letters in shape comments:
     S  padded length of a sentence     D  size of a head, H / N  64
     H  hidden size, 768                I  intermediate size      3072
 
-A "sentence" is one whole input: a text, or a pair of texts. Attribute names are the checkpoints'.
+A "sentence" is one whole input: a text, or a pair of texts. Its tokens are "real", and padding
+fills the rest of its row. Attribute names are the checkpoints'.
 """
 
 import math
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from minibert.base.inputs import check_inputs, pairwise_mask, real_tokens
-from minibert.base.outputs import EncoderOutput, Requested, inputs_of, outputs_of
+from minibert.base.outputs import EncoderOutput, Requested
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import BertConfig
 
@@ -75,7 +75,7 @@ class BertSelfAttention(nn.Module):
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """mask[b, 0, i, j] is True if token i may look at token j: usually, if both are real."""
+        """mask[b, 0, i, j] says if token i may look at token j: usually, if neither is padding."""
         query, key, value = map(self.split_heads, (query, key, value))  # [B, N, S, D] each
         # scores[b, n, i, j] is how well token i's query matches token j's key.
         scores = query @ key.transpose(2, 3)  # [B, N, S, S]
@@ -220,23 +220,16 @@ class BertModel(BertPreTrainedModel):
     ) -> EncoderOutput:
         inputs = input_ids, token_type_ids, position_ids, inputs_embeds
         check_inputs(self.config, attention_mask, *inputs)
+        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+
         hidden = self.embeddings(*inputs)  # [B, S, H]
         mask = pairwise_mask(attention_mask, hidden)  # [B, 1, S, S]
-        # On request, hooks keep what goes into each layer, and what comes out of each attention.
-        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
-        layers: Any = self.encoder.layer
-        with (
-            inputs_of(layers if wanted.hidden_states else []) as states,
-            outputs_of([x.attention.self for x in layers] if wanted.attentions else []) as attended,
-        ):
+        with wanted.recording(self.encoder) as (layer_inputs, attentions):  # empty unless wanted
             hidden = self.encoder(hidden, mask).last_hidden_state  # [B, S, H]
-        output = EncoderOutput(
-            last_hidden_state=hidden,
-            pooler_output=None if self.pooler is None else self.pooler(hidden, real_tokens(mask)),
-            hidden_states=(*states, hidden) if states else None,
-            attentions=tuple(weights for _, weights in attended) or None,
-        )
-        return wanted.form(output)
+        pooled = None if self.pooler is None else self.pooler(hidden, real_tokens(mask))  # [B, H]
+
+        states = (*layer_inputs, hidden) if layer_inputs else None
+        return wanted.form(EncoderOutput(hidden, pooled, states, tuple(attentions) or None))
 
     def get_input_embeddings(self) -> nn.Embedding:
         return self.embeddings.word_embeddings

@@ -42,6 +42,27 @@ def test_a_shared_layer_reports_each_of_its_calls():
     assert (len(out.hidden_states), len(out.attentions)) == (4, 3)
 
 
+def test_a_wrapped_layer_reports_its_attention():
+    class Wrapper(torch.nn.Sequential):
+        def forward(self, hidden, mask):
+            return self[0](hidden, mask)
+
+    model = tiny_model()
+    model.encoder.layer[0] = Wrapper(model.encoder.layer[0])
+    assert len(model(**random_batch(), output_attentions=True).attentions) == 2
+
+
+def test_shapes_can_be_found_on_the_meta_device():
+    batch = {name: x.to("meta") for name, x in random_batch().items()}
+    assert tiny_model().to("meta")(**batch)[0].shape == (5, 14, 32)
+
+
+def test_positions_to_predict_at_must_be_bool():
+    batch = random_batch()
+    with pytest.raises(InputError, match="bool"):
+        tiny_model("BertForMaskedLM")(**batch, predict_at=batch["attention_mask"])
+
+
 def test_a_call_does_not_collect_the_states_of_another_thread():
     model, batch = tiny_model(), random_batch()
 

@@ -7,11 +7,11 @@ import peft
 import pytest
 import torch
 from captum.attr import LayerConductance, LayerIntegratedGradients
-from support import gap, random_batch, tiny_model, tiny_tokenizer, twins
+from support import applied, gap, random_batch, tiny_model, tiny_tokenizer, twins
 from torch import nn
 from torch.func import functional_call, grad, jvp, vmap
 
-from minibert import optimize
+from minibert import InputError, optimize
 
 
 @pytest.mark.parametrize("view", [bertviz.head_view, bertviz.model_view])
@@ -67,17 +67,20 @@ def test_lora_from_peft_trains_saves_and_merges(task_type, tmp_path):
     assert gap(optimize(merged)(**batch).logits, trained.logits) < 1e-4
 
 
-def test_lora_on_a_training_twin_gives_the_same_gradients():
+def test_lora_with_a_training_twin_gives_the_same_gradients():
     config = peft.LoraConfig(r=4, target_modules=["query", "value"], init_lora_weights=False)
     batch, models = random_batch() | {"labels": torch.tensor([0, 1, 1, 0, 1])}, []
-    for prepare in (lambda model: model, lambda model: optimize(model, training=True)):
-        model = prepare(tiny_model("BertForSequenceClassification"))
+    for before, after in [(False, False), (True, False), (False, True)]:
+        model = tiny_model("BertForSequenceClassification")
+        model = optimize(model, training=True) if before else model
         torch.manual_seed(0)
-        models.append(peft.get_peft_model(model, config))
+        model = peft.get_peft_model(model, config).get_base_model()
+        models.append(optimize(model, training=True) if after else model)
         models[-1](**batch).loss.backward()
-    ours, theirs = ([p.grad for p in each.parameters() if p.requires_grad] for each in models)
-    assert len(ours) == 8
-    assert max(map(gap, ours, theirs)) < 1e-5
+    plain, *twins = ([p.grad for p in each.parameters() if p.requires_grad] for each in models)
+    assert len(plain) == 8
+    assert max(gap(a, b) for each in twins for a, b in zip(each, plain, strict=True)) < 1e-5
+    assert "skip padding" in applied(models[-1])
 
 
 def test_torch_compile():
@@ -88,6 +91,20 @@ def test_torch_compile():
             assert (
                 gap(compiled(**random_batch(lengths))[0], model(**random_batch(lengths))[0]) < 1e-5
             )
+
+
+def test_compiling_never_loses_the_hidden_states_in_silence():
+    model, batch = tiny_model(), random_batch()
+    expected = model(**batch, output_hidden_states=True, output_attentions=True)
+    compiled = torch.compile(model, backend="eager")
+    compiled(**batch)
+    for _ in range(2):
+        found = compiled(**batch, output_hidden_states=True, output_attentions=True)
+        for name in ("hidden_states", "attentions"):
+            assert gap(torch.stack(found[name]), torch.stack(expected[name])) < 1e-5
+    model.encoder.layer[0].compile(backend="eager")
+    with pytest.raises(InputError, match="compile the whole model"):
+        model(**batch, output_attentions=True)
 
 
 def test_a_forward_hook_sees_the_batch_as_it_was_given():

@@ -93,7 +93,8 @@ def check_inputs(
 
 def _has_values(tensor: Tensor) -> bool:
     """While a graph is being recorded, a branch on a tensor's values would be frozen into it."""
-    return not (torch.compiler.is_compiling() or is_tracing()) and tensor.numel() > 0
+    is_recording = torch.compiler.is_compiling() or is_tracing()
+    return not (is_recording or tensor.is_meta) and tensor.numel() > 0
 
 
 def _check_range(name: str, values: Tensor, limit: int) -> None:

@@ -1,15 +1,15 @@
 """What the models return, and how the optional parts of it are collected."""
 
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
 from minibert.config import BertConfig
+from minibert.errors import InputError
 
 Result = TypeVar("Result", bound="Output")
 Layers = tuple[Tensor, ...] | None  # a tensor for each layer, if they were asked for
@@ -92,35 +92,34 @@ class Requested:
         """`output` itself, or a plain tuple for a caller who asked for one."""
         return output if self.return_dict else output.to_tuple()  # type: ignore[return-value]
 
+    @contextmanager
+    def recording(self, encoder: Any) -> Iterator[tuple[list[Tensor], list[Tensor]]]:
+        """Two lists that grow within the block: what each layer is given, and the attention
+        weights. Hooks fill them, so that no block, ours or a user's, needs an argument for it."""
+        inputs: list[Tensor] = []
+        weights: list[Tensor] = []
+        if not (self.hidden_states or self.attentions):
+            yield inputs, weights
+            return
+        modules, thread = dict(encoder.named_modules()), threading.get_ident()
+        if any(each._compiled_call_impl or hasattr(each, "_orig_mod") for each in modules.values()):
+            raise InputError(
+                "a block that is compiled on its own ignores hooks, so it gives no hidden states "
+                "or attentions; compile the whole model instead"
+            )
 
-# Hooks do the collecting so that no block, ours or a user's, needs an argument for it.
+        def keep_input(module: nn.Module, args: Any, kwargs: Any) -> None:
+            if thread == threading.get_ident():  # other threads may be running the same model
+                inputs.append((*args, *kwargs.values())[0])
 
+        def keep_weights(module: nn.Module, args: Any, output: Any) -> None:
+            if thread == threading.get_ident():
+                weights.append(output[1])
 
-def inputs_of(modules: Iterable[nn.Module]) -> AbstractContextManager[list[Any]]:
-    """Within the block, a list grows by the first argument of each call of these modules."""
-    register = partial(nn.Module.register_forward_pre_hook, with_kwargs=True)
-    return _recording(modules, register, lambda args, kwargs: (*args, *kwargs.values())[0])
-
-
-def outputs_of(modules: Iterable[nn.Module]) -> AbstractContextManager[list[Any]]:
-    """Within the block, a list grows by the result of each call of these modules."""
-    return _recording(modules, nn.Module.register_forward_hook, lambda args, output: output)
-
-
-@contextmanager
-def _recording(
-    modules: Iterable[nn.Module], register: Callable[..., Any], pick: Callable[..., Any]
-) -> Iterator[list[Any]]:
-    kept: list[Any] = []
-
-    def record(thread: int, module: nn.Module, *call: Any) -> None:
-        if thread == threading.get_ident():  # other threads may be running the same model
-            kept.append(pick(*call))
-
-    distinct = dict.fromkeys(modules)  # a shared layer gets one hook
-    hooks = [register(module, partial(record, threading.get_ident())) for module in distinct]
-    try:
-        yield kept
-    finally:
-        for hook in hooks:
-            hook.remove()
+        with ExitStack() as hooks:
+            for layer in set(encoder.layer) if self.hidden_states else ():  # some may be shared
+                hooks.enter_context(layer.register_forward_pre_hook(keep_input, with_kwargs=True))
+            for name, module in modules.items():
+                if self.attentions and name.endswith("attention.self"):
+                    hooks.enter_context(module.register_forward_hook(keep_weights))
+            yield inputs, weights

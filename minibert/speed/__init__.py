@@ -4,12 +4,14 @@ How it decides:
 
 search.py        apply every step, check the result, and undo what fails
 steps.py         the steps: which module is replaced by which
-tree.py          copying a tree of modules, and recognising the stock ones
+stock.py         telling a stock module from one that a user has changed
+tree.py          copying a tree of modules
 check.py         comparing a candidate with the plain model
 report.py        what was applied, what was not, and why
 
 What it puts in:
 
+replacement.py   the base of the modules below
 packed.py        layers and a model that skip padding
 heads.py         heads that skip the rows they don't read
 attention.py     attention on packed rows

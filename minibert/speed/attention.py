@@ -20,9 +20,8 @@ MASKED_UP_TO = 96
 def fused(query: Tensor, key: Tensor, value: Tensor, rows: Sentences, dropout: float) -> Tensor:
     """torch's fused kernel, which works anywhere and has gradients."""
     # Many small calls are slow on a GPU, and anywhere if each one builds a graph for autograd.
-    if len(rows.runs) > 1 and (
-        not query.is_cpu or (query.requires_grad and rows.lengths[0] <= MASKED_UP_TO)
-    ):
+    calls_are_slow = not query.is_cpu or (query.requires_grad and rows.lengths[0] <= MASKED_UP_TO)
+    if calls_are_slow and len(rows.runs) > 1 and len(query) == sum(rows.lengths):
         return _block_diagonal(query, key, value, rows, dropout)
     # Sentences of one length form a rectangle with no padding, so they need no mask.
     sizes = [count * length for count, length in rows.runs]

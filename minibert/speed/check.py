@@ -1,6 +1,6 @@
 """Comparing a candidate with the plain model, on made-up inputs.
 
-This is what notices an edit to the source, and a kernel that is wrong on this hardware.
+It notices an edit that does not suit packed rows, and a kernel that is wrong on this hardware.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -44,7 +44,7 @@ class Check:
     def __init__(self, model: BertPreTrainedModel, training: bool) -> None:
         """Run the plain model. This raises if its BertModel cannot be called in the usual way."""
         self.training, self.device = training, model.device
-        self.repeated_layers = _repeated_layers(model)
+        self.repeated_layers = _repeated_layers(model.base_model)
         bert, config = model.base_model, model.config
         limit = config.max_position_embeddings
         mask = torch.tensor([list(map(int, row[:limit])) for row in RAGGED])
@@ -52,8 +52,7 @@ class Check:
         long = random_batch(model, torch.ones(1, min(limit, LONGEST_ROW), dtype=torch.long))
         if type(bert) is BertModel:  # a subclass may not take these calls
             ragged["token_type_ids"] = ragged["input_ids"] % config.type_vocab_size
-            del long["attention_mask"]  # an edit may make one from the padding token
-            long["input_ids"][0, -1] = config.pad_token_id or 0
+            del long["attention_mask"]
         chosen = ((mask.cumsum(dim=1) % 3 == 1) & mask.bool()).to(self.device)
 
         self.expected: dict[Probe, Results] = {}
@@ -105,7 +104,7 @@ class Check:
             if isinstance(module, nn.Dropout):  # on packed rows it would drop other values
                 module.p = 0.0
         for path in self.repeated_layers if probe.is_shallow else []:
-            model.get_submodule(path).forward = _hand_on
+            model.base_model.get_submodule(path).forward = _hand_on
         gpus = [] if self.device.type == "cpu" else [self.device]
         with (
             torch.random.fork_rng(gpus, device_type=self.device.type),
@@ -116,7 +115,7 @@ class Check:
             results = {f"output {number}": x.detach() for number, x in enumerate(outputs)}
             if probe.training:
                 results |= _gradients(model, outputs)
-                # An edit such as LayerDrop shows in how many random numbers were drawn.
+                # Packed, an edit that draws a number for each sentence draws one for each token.
                 draws = torch.rand(4, device="cpu"), torch.rand(4, device=self.device).cpu()
                 results["random numbers"] = torch.cat(draws)
         return results

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from minibert.errors import InputError
 from minibert.speed import onednn
-from minibert.speed.tree import Replacement
+from minibert.speed.replacement import Replacement
 
 
 def linear_from(weight: Tensor, bias: Tensor) -> nn.Linear:

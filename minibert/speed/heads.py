@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from minibert import heads
 from minibert.packing import Packing
-from minibert.speed.tree import Replacement
+from minibert.speed.replacement import Replacement
 
 # The positions whose last-layer vectors will be read: all of them, each sentence's first, or
 # those marked in a [B, S] mask.

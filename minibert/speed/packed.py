@@ -1,7 +1,7 @@
 """BERT's own layers, run on packed rows, [T, H], so that padding costs nothing.
 
 Each class here is a subclass of a plain one, and runs the plain code whenever packing would show:
-for a mask over pairs of tokens, under a hook that was added later, or inside torch.func.
+for a mask over pairs of tokens, after a hook or a module is added, or inside torch.func.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ from minibert.speed import attention
 from minibert.speed.frozen import linear_from
 from minibert.speed.graphs import GraphCache
 from minibert.speed.heads import Reads, rows_read, take_reads
-from minibert.speed.tree import Replacement
+from minibert.speed.replacement import Replacement
 
 # oneDNN builds and keeps a kernel for each number of rows that it meets. So that there are few,
 # a chunk of more than EXACT_UP_TO rows is filled up with rows of zeros.
@@ -80,11 +80,7 @@ class PackedLayer(Replacement, BertLayer):
         super().__init__(plain, config)
         self.attention.self = PackedSelfAttention(self.attention.self, config)
 
-    def forward(
-        self, hidden_states: Tensor, attention_mask: Any = None, read: Tensor | None = None
-    ) -> Tensor:
-        if read is not None:
-            return self._some_rows(hidden_states, attention_mask, read)
+    def forward(self, hidden_states: Tensor, attention_mask: Any = None) -> Tensor:
         plain_forward: Any = super().forward  # it hands its mask on to attention, unread
         if isinstance(attention_mask, Sentences):
             return plain_forward(hidden_states, attention_mask)
@@ -96,7 +92,7 @@ class PackedLayer(Replacement, BertLayer):
             output = packing.unpack(plain_forward(packing.pack(hidden_states), packing))
         return output.to(hidden_states.dtype)
 
-    def _some_rows(self, hidden: Tensor, rows: Sentences, read: Tensor) -> Tensor:
+    def some_rows(self, hidden: Tensor, rows: Sentences, read: Tensor) -> Tensor:
         """After the last attention tokens never meet again, so the unread ones can stop there."""
         context, _ = self.attention.self(hidden, rows)
         middle = self.attention.output(context[read], hidden[read])
@@ -133,18 +129,16 @@ class PackedBertModel(Replacement, BertModel):
         output_attentions: bool | None = None,
         output_hidden_states: bool | None = None,
         return_dict: bool | None = None,
-        **added_by_an_edit: Any,
     ) -> EncoderOutput:
         wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
         is_observed = wanted.attentions or wanted.hidden_states or self.is_observed()
         reads = "all" if torch.compiler.is_compiling() else take_reads()
-        if is_observed or added_by_an_edit or getattr(attention_mask, "ndim", 2) != 2:
+        if is_observed or getattr(attention_mask, "ndim", 2) != 2:
             return super().forward(  # each layer still packs its own rows, if it may
                 *(input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds),
                 output_attentions=output_attentions,
                 output_hidden_states=output_hidden_states,
                 return_dict=return_dict,
-                **added_by_an_edit,
             )
         inputs = input_ids, token_type_ids, position_ids, inputs_embeds
         check_inputs(self.config, attention_mask, *inputs)
@@ -179,7 +173,7 @@ class PackedBertModel(Replacement, BertModel):
     def _encode(self, hidden: Tensor, packing: Packing, reads: Reads) -> Tensor:
         if not len(hidden):
             return hidden
-        if self.graphs is not None and self.graphs.wants(packing):
+        if self.graphs is not None and not hidden.requires_grad and self.graphs.wants(packing):
             return self.graphs.run(self._run_layers, hidden, packing)
         is_read = rows_read(reads, packing) if self.skips_unread_rows else None  # [T]
         if self.chunk_tokens is None or len(hidden) <= EXACT_UP_TO:
@@ -195,10 +189,13 @@ class PackedBertModel(Replacement, BertModel):
         return result
 
     def _run_layers(self, hidden: Tensor, rows: Sentences, is_read: Tensor | None = None) -> Tensor:
-        *layers, last = self.encoder.layer
+        layers: Any = list(self.encoder.layer)
+        last = layers.pop()
         for layer in layers:
             hidden = layer(hidden, rows)
-        return last(hidden, rows, None if is_read is None else is_read.nonzero().flatten())
+        if is_read is None:
+            return last(hidden, rows)
+        return last.some_rows(hidden, rows, is_read.nonzero().flatten())
 
 
 def _chunks(lengths: list[int], size: int) -> Iterator[tuple[slice, list[int]]]:

@@ -14,9 +14,11 @@ from minibert.errors import InputError
 from minibert.model import BertModel
 from minibert.speed.check import Check, as_float32, describe
 from minibert.speed.frozen import Frozen
+from minibert.speed.replacement import Replacement
 from minibert.speed.report import Change, Optimizations, in_every_layer
 from minibert.speed.steps import NothingToDo, Site, Step, Steps, Unsuitable
-from minibert.speed.tree import copy_tree, is_ours, why_not_stock
+from minibert.speed.stock import is_ours, why_not_stock
+from minibert.speed.tree import copy_tree
 
 # glibc hands large freed blocks back to the system, and every layer then pays to fault them in
 # again, until it has once seen a block of this size freed. It learns from none over 32 MiB.
@@ -37,7 +39,7 @@ def optimize(model: Model, precision: str = "float32", *, training: bool = False
     The result's `optimizations` lists what was applied, what was not, and why.
     """
     fast = optimize_sharing(model, precision, training)
-    return fast if training else copy_tree(fast, torch.clone)
+    return fast if training else _watching(copy_tree(fast, torch.clone))
 
 
 def optimize_sharing(model: Model, precision: str, training: bool = False) -> Model:
@@ -60,6 +62,13 @@ def optimize_sharing(model: Model, precision: str, training: bool = False) -> Mo
         fast.eval()
     for each in (fast, bert):
         vars(each)["optimizations"] = Optimizations(precision, training, applied, skipped)
+    return _watching(fast)
+
+
+def _watching(fast: Model) -> Model:
+    for module in fast.modules():
+        if isinstance(module, Replacement):
+            module.watch()
     return fast
 
 
@@ -88,12 +97,16 @@ def _search(model: Model, steps: Steps) -> tuple[Model, list[Change], list[Chang
         reason = f"nothing can be checked, because the plain model raised {describe(error)}"
         return copy_tree(model), [], [Change("every step", "", reason)]
     undone: dict[Key, str] = {}
+
+    def passing(chosen: list[Step], dtype: torch.dtype) -> Candidate:
+        build = partial(Candidate, model, chosen, undone, check.covers_head)
+        return _passing(build, partial(check.problem, dtype=dtype), undone)
+
     # Rounding could hide a small difference, so the steps that don't round are checked first.
     exact = [step for step in steps if not step.rounds]
-    stages = {torch.float32: exact, steps.dtype: exact + [step for step in steps if step.rounds]}
-    for dtype, chosen in stages.items():
-        build = partial(Candidate, model, chosen, undone, check.covers_head)
-        best = _passing(build, partial(check.problem, dtype=dtype), undone)
+    if steps.dtype != torch.float32:
+        passing(exact, torch.float32)
+    best = passing(exact + [step for step in steps if step.rounds], steps.dtype)
     return best.model, best.applied, best.skipped
 
 
@@ -152,9 +165,7 @@ class Candidate:
         if self.only is not None and key not in self.only:
             return module
         reason = self.undone.get(key) or _why_not_replaceable(module)
-        if not (
-            reason or self.with_head or site.is_inside(BertModel) or isinstance(module, BertModel)
-        ):
+        if not (reason or self.with_head or self.model.base_model in (*site.ancestors, module)):
             reason = "the head cannot be checked, because it takes other arguments"
         try:
             module = module if reason else step.replace(module, site)

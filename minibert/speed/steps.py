@@ -22,6 +22,7 @@ from minibert.speed.packed import (
     PackedLayer,
     PackedSelfAttention,
 )
+from minibert.speed.stock import is_edited
 from minibert.speed.trainable import Dropout16, OneDnnLinear
 
 # Tokens in a chunk. Larger chunks take more memory and fewer calls; beside float32's slow matrix
@@ -75,7 +76,7 @@ class Steps:
 
     def __iter__(self) -> Iterator[Step]:
         config = self.config
-        yield Step("skip padding", (plain.BertLayer,), lambda x, _: PackedLayer(x, config))
+        yield Step("skip padding", (plain.BertLayer,), self.pack_layer)
         yield Step("skip padding", (BertLMPredictionHead,), lambda x, _: PackedHead(x, config))
         yield Step("pack the batch once", (plain.BertModel,), self.pack_once)
         yield Step("skip unread rows", (PackedBertModel, *heads.READERS), self.skip_unread_rows)
@@ -92,7 +93,7 @@ class Steps:
     def for_inference(self) -> Iterator[Step]:
         config, dtype, rounds = self.config, self.attention_dtype, self.dtype != torch.float32
         yield Step("fuse Q, K and V", (PackedSelfAttention,), self.fuse_projections)
-        yield Step("fuse GELU", (plain.BertIntermediate,), _fuse_gelu)
+        yield Step("fuse GELU", (plain.BertIntermediate,), _fuse_gelu, PackedLayer)
         fused = (FusedSelfAttention,)
         if dtype != torch.float32:
             yield Step("16-bit attention", fused, self.round_attention, rounds=True)
@@ -111,7 +112,12 @@ class Steps:
             )
             yield Step("CUDA graphs", (PackedBertModel,), _record_graphs, rounds=True)
 
+    def pack_layer(self, layer: plain.BertLayer, site: Site) -> nn.Module:
+        _require_unedited(plain.BertSelfAttention)
+        return PackedLayer(layer, self.config)
+
     def pack_once(self, bert: plain.BertModel, site: Site) -> nn.Module:
+        _require_unedited(plain.BertModel, plain.BertEncoder)
         if not all(isinstance(layer, PackedLayer) for layer in bert.encoder.layer):
             raise Unsuitable("not every layer skips padding")
         if self.training:  # autograd would keep every chunk's activations anyway
@@ -127,9 +133,11 @@ class Steps:
             raise NothingToDo
         if not isinstance(bert, PackedBertModel):
             raise Unsuitable("the batch is not packed once")
-        bert.skips_unread_rows = True
+        _require_unedited(plain.BertLayer, plain.BertAttention, plain.BertPooler)
         if model is not bert:
+            _require_unedited(type(model))
             heads.announce_reads(model)
+        bert.skips_unread_rows = True
         return model
 
     def fuse_projections(self, module: PackedSelfAttention, site: Site) -> nn.Module:
@@ -156,18 +164,32 @@ class Steps:
             site.is_inside(PackedLayer) and type(site.ancestors[-1]) in TAKE_ANY_PRECISION
         )
         options = {"gelu": isinstance(linear, LinearGelu), "to_float32": not is_known_use}
-        if self.dtype != torch.int8:
-            return FrozenLinear(linear.weight, linear.bias, self.dtype, **options)
-        path = f"{site.path}.dense" if options["gelu"] else site.path.replace(".qkv", ".query")
-        rotate = not path.endswith("attention.output.dense")  # what attention gives has no outliers
-        return Int8Linear(linear.weight, linear.bias, self.typical.get(path), rotate, **options)
+        if self.dtype == torch.int8:
+            path = f"{site.path}.dense" if options["gelu"] else site.path.replace(".qkv", ".query")
+            rotate = not path.endswith("attention.output.dense")  # its input has no outliers
+            frozen: nn.Module = Int8Linear(
+                linear.weight, linear.bias, self.typical.get(path), rotate, **options
+            )
+        else:
+            frozen = FrozenLinear(linear.weight, linear.bias, self.dtype, **options)
+        if not is_known_use:  # the user's code, or a hook, may read it
+            frozen.weight = linear.weight
+        return frozen
 
     @cached_property
     def typical(self) -> dict[str, Tensor]:
         return typical_inputs(self.model)
 
 
+def _require_unedited(*kinds: type) -> None:
+    """For a step that skips the code of these classes, or some of the rows that they are given."""
+    for kind in kinds:
+        if is_edited(kind):
+            raise Unsuitable(f"the source of {kind.__name__} has been edited")
+
+
 def _fuse_gelu(block: plain.BertIntermediate, site: Site) -> nn.Module:
+    _require_unedited(plain.BertIntermediate)
     is_exact_gelu = isinstance(block.activation, nn.GELU) and block.activation.approximate == "none"
     if not is_exact_gelu or type(block.dense) is not nn.Linear:
         raise Unsuitable("it is not a linear layer and the exact GELU")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from minibert.speed import onednn
-from minibert.speed.tree import Replacement, is_transforming
+from minibert.speed.replacement import Replacement, is_transforming
 
 FEWEST_MULTIPLICATIONS = 1 << 22  # a smaller job is over before oneDNN has started
 DROPOUT_LEVELS = 1 << 16  # so the rate is right to 1 part in 65,536

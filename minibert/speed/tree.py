@@ -1,79 +1,21 @@
-"""Copying a tree of modules, and telling which of them are stock and untouched."""
+"""Copying a tree of modules."""
 
 import copy
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from functools import cached_property
+import operator
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from functools import partial
 from itertools import chain
-from types import MethodType
+from types import CellType, FunctionType, MethodType
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor, nn
 
-from minibert.base.loading import SkipInitialization
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.speed.graphs import GraphCache
+from minibert.speed.stock import hooks_of
 
 Module = TypeVar("Module", bound=nn.Module)
-
-# torch's modules that treat each token alone, or only hold others.
-TOKENWISE = {
-    *(nn.Linear, nn.Embedding, nn.LayerNorm, nn.RMSNorm, nn.Dropout, nn.Identity, nn.Softmax),
-    *(nn.GELU, nn.ReLU, nn.SiLU, nn.Tanh, nn.ModuleList, nn.Sequential),
-}
-HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-
-
-class Replacement(nn.Module):
-    """A mixin for a faster subclass of a plain module. It takes over that module's children,
-    parameters and settings, so their names stay the same, and it can always run the plain code."""
-
-    def __init__(self, plain: nn.Module, *arguments: Any) -> None:
-        """`arguments` are for the plain class's constructor."""
-        with torch.device("meta"), SkipInitialization():
-            super().__init__(*arguments)
-        vars(self).update(vars(plain))
-
-    def is_observed(self) -> bool:
-        """Whether a hook that was added later, or a transform, could see the difference."""
-        return is_transforming() or bool(self._forward_hooks) or any(self._inner_hooks)
-
-    @cached_property
-    def _inner_hooks(self) -> list[dict[int, Any]]:
-        return [hooks for each in self.modules() if each is not self for hooks in hooks_of(each)]
-
-
-def is_transforming() -> bool:
-    """Whether torch.compile, torch.func or the tracer is at work. They need the plain code."""
-    return (
-        torch.compiler.is_compiling()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._is_tracing()
-    )
-
-
-def hooks_of(module: nn.Module) -> Iterator[dict[int, Any]]:
-    return (getattr(module, name) for name in HOOKS)
-
-
-def is_ours(thing: object) -> bool:
-    return str(getattr(thing, "__module__", "")).startswith("minibert.")
-
-
-def why_not_stock(module: nn.Module) -> str | None:
-    """How a user has changed this module. An edit to the source is not seen here."""
-    kind = type(module)
-    if not (kind in TOKENWISE or is_ours(kind)):
-        return f"is of an unknown class, {kind.__module__}.{kind.__name__}"
-    if any(hooks_of(module)) or any(getattr(nn.modules.module, f"_global{x}") for x in HOOKS):
-        return "has a hook"
-    for name, value in vars(module).items():
-        if callable(value) and callable(getattr(kind, name, None)):
-            return f"has its own {name}"
-    if any(type(each) is not nn.Parameter for each in module.parameters(recurse=False)):
-        return "has weights of a tensor subclass"
-    return None
 
 
 def copy_tree(root: Module, convert: Callable[[Tensor], Tensor] | None = None) -> Module:
@@ -106,20 +48,52 @@ def _copied(value: Any, copies: dict[int, Any]) -> Any:
         return kind({key: _copied(x, copies) for key, x in value.items()}) if value else kind()
     if kind in (list, tuple, set):
         return kind(_copied(x, copies) for x in value)
-    if kind is MethodType:
-        return MethodType(value.__func__, copies.get(id(value.__self__), value.__self__))
-    return copy.copy(value) if kind is GraphCache else value
+    if kind in (defaultdict, Counter, deque, GraphCache):
+        return copy.copy(value)
+    return _rebound(value, copies)
+
+
+def _rebound(value: Any, copies: dict[int, Any]) -> Any:
+    """A hook or a patched method that holds a part of the tree must hold that part's copy."""
+    kind = type(value)
+    if id(value) in copies or kind not in (MethodType, partial, FunctionType, CellType):
+        return copies.get(id(value), value)
+    copies[id(value)] = value  # for now, since a function can hold itself
+
+    def new(*parts: Any) -> tuple[Any, ...]:
+        return tuple(_rebound(part, copies) for part in parts)
+
+    def changes(*parts: Any) -> bool:
+        return any(map(operator.is_not, parts, new(*parts)))
+
+    result: Any = value
+    if kind is MethodType and changes(value.__func__, value.__self__):
+        result = MethodType(*new(value.__func__, value.__self__))
+    elif kind is CellType and value != CellType() and changes(value.cell_contents):
+        result = CellType(*new(value.cell_contents))
+    elif kind is partial and changes(value.func, *value.args, *value.keywords.values()):
+        keywords = {name: _rebound(x, copies) for name, x in value.keywords.items()}
+        result = partial(_rebound(value.func, copies), *new(*value.args), **keywords)
+    elif kind is FunctionType:
+        defaults, cells = value.__defaults__ or (), value.__closure__ or ()
+        if changes(*defaults, *cells):
+            code, scope = value.__code__, value.__globals__
+            result = FunctionType(code, scope, None, new(*defaults), new(*cells))
+            result.__kwdefaults__ = value.__kwdefaults__
+    copies[id(value)] = result
+    return result
 
 
 def private_copy(model: Module, convert: Callable[[Tensor], Tensor] = lambda x: x) -> Module:
-    """A copy to run on made-up inputs. It calls no hook of the user's, and changes no buffer."""
+    """A copy to run on made-up inputs. It calls no hook of the user's, and changes no state."""
     private = copy_tree(model, convert)
     for module in private.modules():
         for hooks in hooks_of(module):
             for key in [key for key, hook in hooks.items() if not _speeds_up(hook)]:
                 del hooks[key]
-        for name, buffer in module.named_buffers(recurse=False):
-            setattr(module, name, buffer.clone())
+        for name, value in (vars(module) | module._buffers).items():
+            if isinstance(value, Tensor):
+                setattr(module, name, value.detach().clone())
         if isinstance(module, BertPreTrainedModel):
             config = module.config = copy.copy(module.config)
             config.output_attentions = config.output_hidden_states = False

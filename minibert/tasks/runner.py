@@ -11,7 +11,7 @@ import torch
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.data.batches import Batch, collate, sorted_batches
 from minibert.data.windows import Window
-from minibert.speed.search import optimize_sharing
+from minibert.speed.search import optimizations_of, optimize_sharing
 
 T = TypeVar("T")
 # Given the model, a batch and the numbers of its windows, a reader returns a result for each.
@@ -52,11 +52,11 @@ class Runner:
         total = sum(lengths)
         if not windows:
             return [[] for _ in groups]
-        model = self._model_for(len(lengths) * max(lengths))
+        model = self.settled_model() if self._is_worth_optimizing(lengths) else self.model
         device = model.device
         overrides = {k: v for k, v in PLAIN_OUTPUTS.items() if getattr(model.config, k) != v}
         results: dict[int, T] = {}
-        with torch.inference_mode(), _in_eval_mode(model):
+        with _answering(model):
             for numbers in sorted_batches(
                 lengths, CPU_BATCH_TOKENS if device.type == "cpu" else GPU_BATCH_TOKENS
             ):
@@ -67,27 +67,37 @@ class Runner:
         in_order = map(results.pop, range(len(windows)))
         return [list(islice(in_order, len(group))) for group in groups]
 
-    def _model_for(self, tokens: int) -> BertPreTrainedModel:
+    def settled_model(self) -> BertPreTrainedModel:
+        """The model that runs from now on."""
         if self._optimize_later:
             with _OPTIMIZING:
-                if self._optimize_later and (self._has_run or tokens > WORTH_OPTIMIZING):
+                if self._optimize_later:
                     self.model = optimize_sharing(self.model, "float32")
                     self._optimize_later = False
-                self._has_run = True
         return self.model
+
+    def _is_worth_optimizing(self, lengths: list[int]) -> bool:
+        has_run, self._has_run = self._has_run, True
+        return has_run or len(lengths) * max(lengths) > WORTH_OPTIMIZING
 
 
 @contextmanager
-def _in_eval_mode(model: BertPreTrainedModel) -> Iterator[None]:
-    """A model that is being trained answers without dropout, and then goes on as it was."""
+def _answering(model: BertPreTrainedModel) -> Iterator[None]:
+    """No gradients and no dropout. A model that is being trained then goes on as it was."""
+    report = optimizations_of(model)
+    if report and not (report.training or model.training):
+        with torch.inference_mode():  # faster, but a tensor that a block caches can never train
+            yield
+        return
     with _SWITCHING_MODE:  # or one thread could switch dropout back on under another
-        if model.training:
-            modes = {module: module.training for module in model.modules()}
+        if in_training := [module for module in model.modules() if module.training]:
             model.eval()
             try:
-                yield
+                with torch.no_grad():
+                    yield
             finally:
-                for module, mode in modes.items():
-                    module.training = mode
+                for module in in_training:
+                    module.training = True
             return
-    yield
+    with torch.no_grad():
+        yield

@@ -43,7 +43,10 @@ class Task:
         `max_length` is the length of a window.
         """
         if not isinstance(model, self.model_class):
-            raise InputError(f"{type(self).__name__} needs a {self.model_class.__name__}")
+            raise InputError(
+                f"{type(self).__name__} needs a {self.model_class.__name__}, not a "
+                f"{type(model).__name__}; if that holds one, pass the one inside it"
+            )
         check_vocabulary_fits(model, tokenizer)
         check_max_length(max_length, model)
         self.tokenizer, self.config = tokenizer, model.config
@@ -82,7 +85,7 @@ class Task:
 
     @property
     def model(self) -> BertPreTrainedModel:
-        return self.runner.model
+        return self.runner.settled_model()
 
     def windower(self, truncate: bool | None = None) -> Windower:
         limit = min(self.config.max_position_embeddings, self.tokenizer.model_max_length)

@@ -3,6 +3,8 @@
 import importlib
 import shutil
 import sys
+from collections import Counter
+from functools import partial
 from pathlib import Path
 from types import MethodType
 
@@ -12,10 +14,12 @@ import torch
 from support import applied, cosine, gap, random_batch, tiny_model
 from torch import nn
 from torch.nn.utils import parametrizations, prune
+from torch.utils.checkpoint import checkpoint
 
 import minibert
 from minibert import optimize
-from minibert.model import BertEncoder, BertLayer, BertModel, BertSelfAttention
+from minibert.model import BertEncoder, BertLayer, BertModel, BertPooler, BertSelfAttention
+from minibert.speed import stock
 
 SIZES = {"max_position_embeddings": 512, "num_hidden_layers": 3}
 SHORT, LONG = random_batch(), random_batch([300, 5, 140])
@@ -211,6 +215,120 @@ def test_a_hook_sees_the_users_batches_and_no_others():
     assert ("skip padding", "encoder.layer.1", "output has a hook") in fast.optimizations.skipped
 
 
+def test_a_hook_may_read_the_weights_below_it():
+    def hook(layer, args, output):
+        return output + layer.intermediate.dense.weight[0] + layer.attention.self.key.weight[0]
+
+    model = tiny_model(**SIZES)
+    model.encoder.layer[1].register_forward_hook(hook)
+    assert_optimize_keeps_the_answer(model)
+
+
+def by_closure(forward):
+    return lambda *args: forward(*args)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        by_closure,
+        lambda forward: lambda x, mask, inner=forward: inner(x, mask),
+        lambda forward: partial(checkpoint, forward, use_reentrant=False),
+    ],
+    ids=["closure", "default", "partial"],
+)
+def test_a_wrapped_method_calls_the_copy_and_not_the_original(wrap):
+    model = tiny_model(num_hidden_layers=1)
+    model.embeddings.dropout.p = 0
+    layer, expected = model.encoder.layer[0], model(**SHORT)[0]
+    layer.forward = wrap(layer.forward)
+    twin = optimize(model, training=True).train()
+    assert gap(twin(**SHORT)[0], expected) > 0.01  # its dropout is on
+    fast = optimize(model.train())
+    nn.init.zeros_(layer.output.dense.weight)
+    assert gap(fast(**SHORT)[0], expected) < 1e-5
+
+
+def test_a_model_that_reads_what_its_own_hook_kept():
+    class Tapped(minibert.BertForSequenceClassification):
+        def __init__(self, config):
+            super().__init__(config)
+            tap = self.bert.encoder.layer[0]
+            tap.register_forward_hook(lambda _, args, output: setattr(self, "kept", output))
+
+        def forward(self, input_ids):
+            self.bert(input_ids)
+            return self.kept
+
+    model, ids = Tapped(tiny_model().config).eval(), SHORT["input_ids"]
+    model(ids)
+    assert gap(optimize(model)(ids[:2, :4]), model(ids[:2, :4])) < 1e-5
+
+
+def test_what_a_head_of_ones_own_holds_is_changed_only_if_it_is_checked():
+    class TwoTowers(minibert.BertForSequenceClassification):
+        def forward(self, first, second):
+            return self.bert(**first)[1] + self.other(**second)[1]
+
+    model = TwoTowers(tiny_model().config).eval()
+    model.other = tiny_model(seed=1)
+    fast = optimize(model)
+    assert {change.module.split(".")[0] for change in fast.optimizations.applied} == {"bert"}
+    assert gap(fast(SHORT, SHORT), model(SHORT, SHORT)) < 1e-5
+
+
+class MeanPooler(BertPooler):
+    def forward(self, hidden, mask=None):
+        return self.dense(hidden.mean(dim=1))
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        replace("*.pooler", lambda config, _: MeanPooler(config)),
+        replace("*.encoder", lambda config, _: ReversedEncoder(config)),
+        replace("*.layer.1", lambda config, _: BertLayer(config)),
+        replace("*.softmax", lambda *_: nn.Softmax(dim=2)),
+    ],
+    ids=["pooler", "encoder", "stock layer", "softmax"],
+)
+@pytest.mark.parametrize("training", [False, True])
+def test_a_module_that_is_put_in_afterwards(edit, training):
+    model = tiny_model("BertForSequenceClassification")
+    fast = optimize(model, training=training)
+    edit(model)
+    for name, module in list(model.named_modules()):
+        if isinstance(module, MeanPooler | ReversedEncoder | nn.Softmax) or name.endswith("r.1"):
+            fast.set_submodule(name, module)
+    assert gap(fast(**SHORT).logits, model(**SHORT).logits) < 1e-5
+
+
+def test_a_global_hook_that_is_added_afterwards_sees_the_batch():
+    twin, shapes = optimize(tiny_model(), training=True), set()
+
+    def record(module, args, output):
+        if isinstance(module, nn.LayerNorm):
+            shapes.add(output.shape)
+
+    with nn.modules.module.register_module_forward_hook(record):
+        twin(**SHORT)
+    assert shapes == {(5, 14, 32)}
+
+
+def test_the_check_leaves_a_blocks_own_state_alone():
+    class Counting(nn.Identity):
+        def forward(self, x):
+            self.calls += 1
+            self.shapes[x.shape] += 1
+            return x
+
+    model = tiny_model()
+    block = model.embeddings.dropout = Counting()
+    block.calls, block.shapes = torch.zeros(()), Counter()
+    optimize(model), optimize(model, training=True)
+    assert (block.calls, block.shapes) == (0, {})
+
+
 def test_the_check_leaves_running_statistics_alone():
     model = tiny_model().train()
     model.pooler.dense = nn.Sequential(model.pooler.dense, norm := nn.BatchNorm1d(32))
@@ -256,7 +374,7 @@ ROTARY = """angle = torch.arange(query.shape[2])[:, None] / 10 ** torch.arange(4
             for x in (query, key)
         )
         """
-# What is replaced, by what, and the steps that must then be undone.
+# What is replaced, by what, and the steps that must then be left out.
 SOURCE_EDITS = {
     "causal": (*CAUSAL, "skip padding"),
     "rotary": (SCORING, ROTARY + SCORING, "skip padding"),
@@ -285,23 +403,79 @@ def test_an_edit_to_the_source(edited, name):
     model = tiny_model(**SIZES)
     assert gap(model(**LONG)[0], stock) > 0.01
     fast = assert_optimize_keeps_the_answer(model, library.optimize)
+    assert fast.optimizations.skipped[0].step == step
+
+
+@pytest.mark.parametrize("name", SOURCE_EDITS)
+def test_the_check_alone_also_catches_an_edit_to_the_source(edited, monkeypatch, name):
+    old, new, step = SOURCE_EDITS[name]
+    library = edited(old, new)
+    monkeypatch.setattr("minibert.speed.steps.is_edited", lambda kind: False)
+    fast = assert_optimize_keeps_the_answer(tiny_model(**SIZES), library.optimize)
     assert [x.step for x in fast.optimizations.skipped if "undone" in x.reason][-1] == step
+
+
+def test_the_fingerprints_are_those_of_the_source():
+    classes = vars(minibert.model) | vars(minibert.heads)
+    found = {name: stock.fingerprint(classes[name]) for name in stock.FINGERPRINTS}
+    assert found == stock.FINGERPRINTS
+
+
+def test_a_comment_is_no_edit(edited):
+    library = edited(
+        SCORING, f'"A note."\n        # Another.\n        {SCORING.replace("= ", "=  ")}'
+    )
+    assert library.optimize(tiny_model()).optimizations.skipped == []
+
+
+def test_an_edit_that_does_nothing_until_training_has_changed_the_weights(edited):
+    library = edited(SCORING, "scores = (query @ key.transpose(2, 3)).clamp(max=200)")
+    model = tiny_model()
+    twin = library.optimize(model, training=True)
+    with torch.no_grad():
+        model.encoder.layer[0].attention.self.query.weight *= 1000
+    assert gap(twin(**SHORT)[0], model(**SHORT)[0]) < 1e-3
+
+
+def test_a_patch_to_a_class_that_is_switched_on_later(monkeypatch):
+    attend, causal = BertSelfAttention.attend, []
+
+    def patched(self, query, key, value, mask):
+        return attend(self, query, key, value, mask.tril() if causal else mask)
+
+    monkeypatch.setattr(BertSelfAttention, "attend", patched)
+    model = tiny_model()
+    fast = optimize(model)
+    causal.append(True)
+    assert gap(fast(**SHORT)[0], model(**SHORT)[0]) < 1e-5
+
+
+def test_a_loss_that_is_edited_to_read_every_row(edited):
+    old = "self.loss(logits, labels)"
+    library = edited(old, f"{old} + out.last_hidden_state.square().mean()", "heads.py")
+    model, batch = (
+        tiny_model("BertForSequenceClassification"),
+        SHORT | {"labels": torch.arange(5) % 2},
+    )
+    assert gap(library.optimize(model, training=True)(**batch).loss, model(**batch).loss) < 1e-5
 
 
 @pytest.mark.parametrize(
     ("old", "new", "symptom"),
     [
-        ("weights @ value", "weights.detach() @ value", "gradient"),
+        (FEEDING, FEEDING.replace("te(hidden_states)", "te(hidden_states.detach())"), "gradient"),
         (
-            LAYER_CALL,
-            f"(hidden_states if self.training and torch.rand(()) < 1e-6 else {LAYER_CALL})",
+            "self.attention(hidden_states, attention_mask)",
+            "self.attention(hidden_states * (not self.training or "
+            "(torch.rand(len(hidden_states)) < 2).all()), attention_mask)",
             "random numbers",
         ),
     ],
-    ids=["a stopped gradient", "LayerDrop"],
+    ids=["a stopped gradient", "a draw for each sentence"],
 )
-def test_an_edit_that_shows_only_in_training(edited, old, new, symptom):
+def test_an_edit_that_shows_only_in_training(edited, monkeypatch, old, new, symptom):
     library = edited(old, new)
+    monkeypatch.setattr("minibert.speed.steps.is_edited", lambda kind: False)
     assert library.optimize(tiny_model()).optimizations.skipped == []
     assert symptom in library.optimize(tiny_model(), training=True).optimizations.skipped[0].reason
 

@@ -56,6 +56,13 @@ def test_other_inputs_and_activations(path):
     assert gap(optimize(model)(**inputs).logits, model(**inputs).logits) < 1e-5
 
 
+def test_embeddings_that_need_a_gradient_in_a_large_ragged_batch():
+    model, mask = tiny_model(), random_batch([60, 50, 40, 55, 58, 3])["attention_mask"]
+    inputs = {"inputs_embeds": torch.randn(6, 60, 32, requires_grad=True), "attention_mask": mask}
+    with torch.enable_grad():
+        assert gap(optimize(model)(**inputs)[0], model(**inputs)[0]) < 1e-5
+
+
 def test_the_last_layer_runs_only_on_the_rows_that_are_read(path, rows_seen):
     model, batch = tiny_model("BertForMaskedLM", num_hidden_layers=1), random_batch()
     chosen, first = batch["input_ids"] % 7 == 1, torch.arange(14) == 0

@@ -133,12 +133,38 @@ def test_a_task_follows_its_model_and_with_a_precision_does_not():
 def test_a_loaded_task_is_optimised_for_a_large_job_or_a_second_one(checkpoints):
     small, large = (Embedder.from_pretrained(checkpoints["bert"]) for _ in range(2))
     first = small("hi")
-    assert not hasattr(small.model, "optimizations")
+    assert not hasattr(small.runner.model, "optimizations")
     with torch.inference_mode(), torch.autocast("cpu"):
         large([LONG] * 10)
     assert gap(small("hi"), first) < 1e-5
     for task in (small, large):
-        assert task.model.optimizations.applied and not task.model.optimizations.skipped
+        report = task.runner.model.optimizations
+        assert report.applied and not report.skipped
+
+
+def test_the_model_that_a_loaded_task_shows_is_the_one_that_it_keeps(checkpoints):
+    task = Embedder.from_pretrained(checkpoints["bert"])
+    model, stock = task.model, task("hi")
+    with model.embeddings.register_forward_hook(lambda _, args, output: -output):
+        assert gap(task("hi"), stock) > 0.01
+    assert task.model is model and gap(task("hi"), stock) < 1e-5
+
+
+def test_a_task_leaves_a_new_block_without_dropout_and_fit_to_train():
+    class Cached(torch.nn.Dropout):
+        scale = None
+
+        def forward(self, x):
+            self.scale = torch.ones(32) if self.scale is None else self.scale
+            return super().forward(x) * self.scale
+
+    model = tiny_model()
+    task = Embedder(model, tiny_tokenizer())
+    stock = task("hi")
+    model.embeddings.dropout = Cached()  # it starts in training mode, unlike the model
+    assert torch.equal(task("hi"), stock)
+    assert model.embeddings.dropout.training and not model.training
+    model(torch.tensor([[5, 6]]))[0].sum().backward()
 
 
 class TestWindows:

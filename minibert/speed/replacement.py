@@ -1,0 +1,44 @@
+"""The base of the faster modules that stand in for plain ones."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from minibert.base.loading import SkipInitialization
+from minibert.speed.stock import GLOBAL_HOOKS, hooks_of
+
+
+class Replacement(nn.Module):
+    """A mixin for a faster subclass of a plain module. It takes over that module's children,
+    parameters and settings, so their names stay the same, and it can always run the plain code."""
+
+    def __init__(self, plain: nn.Module, *arguments: Any) -> None:
+        """`arguments` are for the plain class's constructor."""
+        with torch.device("meta"), SkipInitialization():
+            super().__init__(*arguments)
+        vars(self).update(vars(plain))
+        self._watched: tuple[list[Any], list[Any], list[Any]] = [], [], []
+
+    def watch(self) -> None:
+        """From now on, notice a hook or a module that is put inside this one."""
+        modules = list(self.modules())
+        hooks = [table for each in modules[1:] for table in hooks_of(each)]
+        children = [each._modules for each in modules if each._modules]
+        self._watched = [self._forward_hooks, *hooks], children, [dict(x) for x in children]
+
+    def is_observed(self) -> bool:
+        """Whether a later change, or a transform, could see the difference from the plain code."""
+        if is_transforming():
+            return True
+        hooks, children, as_they_were = self._watched
+        return any(hooks) or any(GLOBAL_HOOKS) or children != as_they_were
+
+
+def is_transforming() -> bool:
+    """Whether torch.compile, torch.func or the tracer is at work. They need the plain code."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
