@@ -45,6 +45,8 @@ def optimize(model: Model, precision: str = "float32", *, training: bool = False
 def optimize_sharing(model: Model, precision: str, training: bool = False) -> Model:
     """optimize(), but the weights that it does not freeze stay shared with `model`."""
     _check_arguments(model, precision, training)
+    # First, or the block would come from a hole that the search left, and teach glibc nothing.
+    torch.empty(ALLOCATOR_HINT_BYTES, dtype=torch.uint8, device="cpu")  # its pages stay untouched
     with (
         torch.inference_mode(False),
         torch.no_grad(),
@@ -55,7 +57,6 @@ def optimize_sharing(model: Model, precision: str, training: bool = False) -> Mo
             config = copy.deepcopy(model.config)
             model.config = model.base_model.config = config
         fast, applied, skipped = _search(model, Steps(model, precision, training))
-    torch.empty(ALLOCATOR_HINT_BYTES, dtype=torch.uint8, device="cpu")  # its pages stay untouched
     bert = fast.base_model
     if not training:  # first, so that it refuses before anything has changed
         bert._modules = {"frozen": Frozen(model.device), **bert._modules}
