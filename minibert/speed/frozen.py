@@ -110,18 +110,28 @@ class FrozenLinear(Frozen):
         return f"{self.in_features}, {self.out_features}, {self.matrix.dtype}, gelu={self.gelu}"
 
 
-class HalfLayerNorm(Replacement, nn.LayerNorm):
-    """Keeps the residual stream in float16, which halves what a GPU must read and write."""
+class AddAndNorm(Frozen):
+    """The end of each half of a layer, without the calls of the dropout and LayerNorm modules.
+    On one short sentence they take a twentieth of the time."""
 
-    def __init__(self, plain: nn.LayerNorm) -> None:
-        super().__init__(plain, plain.normalized_shape)
-        self._parameters = {
-            name: x if x is None else nn.Parameter(x.half(), False)
-            for name, x in plain._parameters.items()
-        }
+    def __init__(self, dense: nn.Module, norm: nn.LayerNorm) -> None:
+        super().__init__(norm.weight.device)
+        self.dense, self.shape, self.eps = dense, norm.normalized_shape, norm.eps
+        self.scale_and_shift = [x if x is None else x.clone() for x in (norm.weight, norm.bias)]
+        self.is_half = False
 
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(input.half())
+    def use_float16(self) -> "AddAndNorm":
+        """Keep the residual stream in float16, which halves what a GPU must read and write."""
+        self.scale_and_shift = [x if x is None else x.half() for x in self.scale_and_shift]
+        self.is_half = True
+        return self
+
+    def forward(self, hidden_states: Tensor, input_tensor: Tensor) -> Tensor:
+        total = input_tensor + self.dense(hidden_states)
+        scale, shift = self.scale_and_shift
+        return torch.layer_norm(
+            total.half() if self.is_half else total, self.shape, scale, shift, self.eps
+        )
 
 
 class _NoGradient(torch.autograd.Function):

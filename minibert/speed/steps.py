@@ -12,7 +12,7 @@ from minibert.base.pretrained import BertPreTrainedModel
 from minibert.heads import BertLMPredictionHead
 from minibert.speed import attention, buckets, heads, onednn
 from minibert.speed.calibration import typical_inputs
-from minibert.speed.frozen import FrozenLinear, HalfLayerNorm, LinearGelu, linear_from
+from minibert.speed.frozen import AddAndNorm, FrozenLinear, LinearGelu, linear_from
 from minibert.speed.graphs import GraphCache
 from minibert.speed.heads import PackedHead
 from minibert.speed.int8 import Int8Linear
@@ -34,7 +34,7 @@ GPU_CHUNK = 65536
 WIDEST_ACTIVATION = 6 << 20
 # What these do with a linear layer's result works in any precision.
 TAKE_ANY_PRECISION = (
-    *(FusedSelfAttention, PackedLayer),
+    *(FusedSelfAttention, AddAndNorm, PackedLayer),
     *(plain.BertSelfOutput, plain.BertIntermediate, plain.BertOutput),
 )
 
@@ -94,6 +94,8 @@ class Steps:
         config, dtype, rounds = self.config, self.attention_dtype, self.dtype != torch.float32
         yield Step("fuse Q, K and V", (PackedSelfAttention,), self.fuse_projections)
         yield Step("fuse GELU", (plain.BertIntermediate,), _fuse_gelu, PackedLayer)
+        ends = (plain.BertSelfOutput, plain.BertOutput)
+        yield Step("fuse add and LayerNorm", ends, _fuse_add_and_norm, PackedLayer)
         fused = (FusedSelfAttention,)
         if dtype != torch.float32:
             yield Step("16-bit attention", fused, self.round_attention, rounds=True)
@@ -104,8 +106,9 @@ class Steps:
         linears = (nn.Linear, LinearGelu)
         yield Step(f"{self.precision} weights", linears, self.freeze, plain.BertEncoder, rounds)
         if self.dtype == torch.float16:
-            norms = (nn.LayerNorm,)
-            yield Step("float16 residuals", norms, lambda x, _: HalfLayerNorm(x), PackedLayer, True)
+            yield Step(
+                "float16 residuals", (AddAndNorm,), lambda x, _: x.use_float16(), rounds=True
+            )
         if attention.has_variable_length(self.device, dtype, config.head_size):
             yield Step(
                 "FlashAttention", fused, _with_kernel(attention.variable_length), rounds=True
@@ -194,6 +197,13 @@ def _fuse_gelu(block: plain.BertIntermediate, site: Site) -> nn.Module:
     if not is_exact_gelu or type(block.dense) is not nn.Linear:
         raise Unsuitable("it is not a linear layer and the exact GELU")
     return LinearGelu(block.dense)
+
+
+def _fuse_add_and_norm(block: plain.BertSelfOutput | plain.BertOutput, site: Site) -> nn.Module:
+    _require_unedited(type(block))
+    if (type(block.dropout), type(block.LayerNorm)) != (nn.Dropout, nn.LayerNorm):
+        raise Unsuitable("it is not dropout and LayerNorm")
+    return AddAndNorm(block.dense, block.LayerNorm)
 
 
 def _with_kernel(kernel: attention.Kernel) -> Callable[[FusedSelfAttention, Site], nn.Module]:

@@ -26,8 +26,10 @@ GLOBAL_HOOKS = [getattr(nn.modules.module, f"_global{name}") for name in HOOKS]
 # good, make its replacement match, and then take its new fingerprint from the test that fails.
 FINGERPRINTS = {
     "BertSelfAttention": "1f929fcef55e",
+    "BertSelfOutput": "5d9106785b0f",
     "BertAttention": "ccef5528b02e",
     "BertIntermediate": "17ddb744c65a",
+    "BertOutput": "2bcdabfb4d98",
     "BertLayer": "da5cd200e3a9",
     "BertEncoder": "8f89f666988b",
     "BertPooler": "cfa0d47ec00b",
