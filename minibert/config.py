@@ -4,7 +4,7 @@ from dataclasses import InitVar, asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from minibert.base import hub
+from minibert.base import hub, layout
 from minibert.base.files import PathLike, staged_file, write_json
 from minibert.errors import CheckpointError, InputError
 
@@ -77,8 +77,8 @@ class BertConfig:
         """Load from a Hub name or a folder. Options are the Hub's, or override the file."""
         path = hub.locate(name, ["config.json"], **hub.take_hub_options(options)) / "config.json"
         if not path.exists():
-            raise CheckpointError(f"{name} has no config.json; give a checkpoint's folder")
-        saved = hub.read_json(path)
+            raise layout.lacking(name, "config.json", layout.listing(path.parent))
+        saved = layout.read_json(path)
         _refuse_other_architectures(saved, name)
         names = {entry.name for entry in fields(cls)} - {"extras"} | {"num_labels"}
         known = {key: saved.pop(key) for key in names & saved.keys()}
@@ -166,6 +166,12 @@ def _refuse_other_architectures(saved: dict[str, Any], name: PathLike) -> None:
                 f"{name} has {key} {found[key]!r}, and minibert runs only {expected[key]!r}; "
                 "choose a BERT checkpoint"
             )
+    # A config that minibert wrote describes a plain BERT, whatever its extras came with.
+    is_ours = "return_dict" in saved and "transformers_version" not in saved
+    if saved.get("auto_map") and not is_ours:
+        raise CheckpointError(
+            f"{name} has code of its own (auto_map), and minibert runs none; choose a plain BERT"
+        )
     if saved.get("pruned_heads") or "quantization_config" in saved:
         raise CheckpointError(f"{name} is pruned or quantised; choose a plain BERT checkpoint")
 

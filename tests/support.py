@@ -1,8 +1,13 @@
 """What the tests share: tiny checkpoints, real ones, and transformers as the reference."""
 
+import os
+import shutil
 import string
+import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 
 import torch
 import transformers
@@ -114,3 +119,39 @@ def assert_threads_agree(fast, device="cpu"):
 
 def applied(fast):
     return {change.step for change in fast.optimizations.applied}
+
+
+def contents(folder):
+    """Each file that a user sees, and its bytes."""
+    paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*")}
+    return {name: x.read_bytes() for name, x in paths.items() if x.is_file() and name[0] != "."}
+
+
+WATCHERS = []
+CHANGES = {"open", "os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.chmod"}
+
+
+@cache
+def watch_file_operations():
+    sys.addaudithook(lambda event, args: event in CHANGES and WATCHERS and WATCHERS[0](event, args))
+
+
+def kills(write, folder):
+    """Run write() on a copy of the folder, and return what a kill before each of its file
+    operations would have left. A kill runs no cleanup, so that is just the folder at that time."""
+    watch_file_operations()
+    place = Path(tempfile.mkdtemp(dir=folder.parent))
+    live, left = shutil.copytree(folder, place / "live"), []
+
+    def keep(event, args):
+        if event != "open" or args[2] & (os.O_WRONLY | os.O_RDWR):
+            WATCHERS.clear()
+            left.append(shutil.copytree(live, place / str(len(left))))
+            WATCHERS.append(keep)
+
+    WATCHERS.append(keep)
+    try:
+        write(live)
+    finally:
+        WATCHERS.clear()
+    return left

@@ -5,7 +5,9 @@ outputs.py      what the models return
 pretrained.py   the models' base class
 loading.py      from a checkpoint to a model
 checkpoint.py   reading and writing weights
+layout.py       the files of a checkpoint's folder
 hub.py          finding a checkpoint, in a folder or on the Hub
+locks.py        a lock between processes
 files.py        writing files safely
 defaults.py     each task's default checkpoint
 options.py      options that are checked before any slow work

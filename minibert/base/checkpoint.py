@@ -1,5 +1,6 @@
 """A checkpoint's weights: reading them under today's names, and writing them."""
 
+import sys
 from pathlib import Path
 
 import torch
@@ -7,7 +8,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from minibert.base import hub
+from minibert.base import layout
 from minibert.base.files import PathLike, staged_folder, write_json
 from minibert.config import BertConfig
 from minibert.errors import CheckpointError
@@ -22,14 +23,20 @@ ALIASES = {
 def read_weights(folder: Path) -> dict[str, Tensor]:
     """All the tensors of a checkpoint, named without the "bert." prefix."""
     weights: dict[str, Tensor] = {}
-    for path in hub.weight_files(folder):
+    for path in layout.weight_files(folder):
         weights |= {modern_name(name): tensor for name, tensor in _read_file(path).items()}
     return weights
 
 
-def write_checkpoint(folder: PathLike, config: BertConfig, model: nn.Module) -> None:
+def write_checkpoint(
+    folder: PathLike, config: BertConfig, model: nn.Module, came_from_it: bool
+) -> None:
+    """A model that is saved over its own folder keeps the pooling that it was loaded beside."""
+    stale = set(layout.model_files(Path(folder)))
+    if came_from_it:
+        stale -= {*layout.SENTENCE_FILES, layout.POOLING_FILE}
     weights = {name: x.detach().cpu().contiguous() for name, x in saved_tensors(model).items()}
-    with staged_folder(folder) as scratch:
+    with staged_folder(folder, stale) as scratch:
         write_json(scratch / "config.json", config.to_dict())
         try:
             save_file(weights, scratch / "model.safetensors", metadata={"format": "pt"})
@@ -60,9 +67,11 @@ def _read_file(path: Path) -> dict[str, Tensor]:
     damaged = f"{path} is cut off or damaged; download or save it again"
     if path.suffix == ".safetensors":
         try:
-            return load_file(path)  # memory-mapped: a page is read when it is first used
+            mapped = load_file(path)  # memory-mapped: a page is read when it is first used
         except SafetensorError as error:
             raise CheckpointError(damaged) from error
+        # Windows cannot replace a file that is mapped, so a model could not be saved over its own.
+        return {k: x.clone() for k, x in mapped.items()} if sys.platform == "win32" else mapped
     try:
         weights = torch.load(path, map_location="cpu", weights_only=True)  # never runs code
     except Exception as error:  # a broken pickle can raise nearly anything

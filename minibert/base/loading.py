@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-from minibert.base import hub
+from minibert.base import hub, layout
 from minibert.base.checkpoint import ALIASES, modern_name, read_weights, saved_tensors
 from minibert.base.files import PathLike
 from minibert.config import BertConfig
@@ -42,7 +42,9 @@ def load_model(
         raise InputError(f"set {', '.join(options)} on the config that you pass")
     else:
         new_head |= config.id2label != saved.id2label
-    weights = read_weights(hub.locate(name, hub.WEIGHTS_FILES, **hub_options))
+    folder = hub.locate(name, layout.WEIGHTS_FILES, **hub_options)
+    weights = read_weights(folder)
+    config = _settle_ties(config, weights)
     if any(key.startswith(f"encoder.layer.{saved.num_hidden_layers}.") for key in weights):
         raise CheckpointError(
             f"{name} has weights for encoder.layer.{saved.num_hidden_layers}, past the "
@@ -58,7 +60,26 @@ def load_model(
     missing = _assign(model.eval(), weights, dtype)
     _fill_missing(model, missing, new_head, str(name))
     model.tie_weights()
+    model.loaded_from = folder.resolve()
     return model.to(dtype)  # the buffers that a constructor made, too
+
+
+def _settle_ties(config: BertConfig, weights: dict[str, Tensor]) -> BertConfig:
+    """Store each weight under the names that the model will ask for. As in transformers, a decoder
+    that differs from the embeddings is kept, whatever the config says."""
+    was_tied = config.tie_word_embeddings
+    pairs = [(weights[a], weights[b]) for a, b in ALIASES.items() if {a, b} <= weights.keys()]
+    if was_tied and not all(a.is_set_to(b) or torch.equal(a, b) for a, b in pairs):
+        config = config.overridden(tie_word_embeddings=False)
+    for first, second in ALIASES.items():
+        if config.tie_word_embeddings:
+            if second in weights:
+                weights.setdefault(first, weights[second])
+        elif was_tied or first.endswith("bias"):
+            for name, other in [(first, second), (second, first)]:
+                if other in weights:  # two parameters must not share their memory
+                    weights[name] = weights.get(name, weights[other] * was_tied).clone()
+    return config
 
 
 def _assign(
@@ -67,10 +88,7 @@ def _assign(
     """Give the model each stored tensor that fits. Return what is stored for the others."""
     missing = {}
     for name, own in saved_tensors(model).items():
-        key = modern_name(name)
-        stored = weights.get(key)
-        if stored is None and key in ALIASES and model.config.tie_word_embeddings:
-            stored = weights.get(ALIASES[key])
+        stored = weights.get(modern_name(name))
         is_float = own.is_floating_point()
         if stored is not None and (stored.shape, stored.is_floating_point()) == (
             own.shape,

@@ -19,17 +19,26 @@ def check_precision(precision: str, device: "torch.device") -> None:
 
 
 def choose_device(name: "str | torch.device | None") -> "torch.device":
-    """The named device if it works. With no name, a CUDA GPU if there is one."""
+    """The named device if it works. With no name, a CUDA GPU if one works."""
     import torch
 
+    def failure(device: "str | torch.device") -> str | None:
+        try:  # a sum, because a build with no kernels for this card can still fill its memory
+            (torch.ones(1, device=device) + 1).item()
+        except (RuntimeError, AssertionError, ImportError) as error:  # it depends on the backend
+            return str(error).strip().partition("\n")[0][:100]
+        return None
+
     if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    try:
-        torch.zeros(1, device=name).item()
-    except (RuntimeError, AssertionError, ImportError) as error:  # it depends on the backend
-        usable = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-        usable += ["mps"] * torch.mps.is_available()
-        raise InputError(f"there is no device {name} here; use {' or '.join(usable)}") from error
+        return torch.device("cuda" if torch.cuda.is_available() and not failure("cuda") else "cpu")
+    if reason := failure(name):
+        others = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+        others += ["mps"] * torch.mps.is_available()
+        usable = ["cpu", *(each for each in others if not failure(each))]
+        raise InputError(
+            f"there is no device {name} that this torch can use ({reason}); "
+            f"use {' or '.join(usable)}"
+        )
     return torch.device(name)
 
 

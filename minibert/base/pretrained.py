@@ -1,6 +1,7 @@
 """The models' base class: initialising, resizing the vocabulary, loading and saving."""
 
 import copy
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import torch
@@ -19,6 +20,7 @@ Model = TypeVar("Model", bound="BertPreTrainedModel")
 
 class BertPreTrainedModel(nn.Module):
     base_model_prefix = "bert"  # the attribute under which a head keeps its BertModel
+    loaded_from: Path | None = None  # the checkpoint's folder
 
     def __init__(self, config: BertConfig) -> None:
         super().__init__()
@@ -104,7 +106,7 @@ class BertPreTrainedModel(nn.Module):
         """Write config.json and model.safetensors. Until both are whole, the old files stay."""
         config = copy.deepcopy(self.config)
         config.architectures = [self.architecture]
-        write_checkpoint(folder, config, self)
+        write_checkpoint(folder, config, self, self.loaded_from == Path(folder).resolve())
 
 
 @torch.no_grad()

@@ -18,9 +18,12 @@ def printable(text: str, longest: int | None = None) -> str:
 
 
 def json_line(record: Any) -> str:
-    return ACTIVE.sub(
-        lambda match: f"\\u{ord(match[0]):04x}", json.dumps(record, ensure_ascii=False)
-    )
+    """Valid JSON, in which a number that is not finite is null."""
+    try:
+        text = json.dumps(record, ensure_ascii=False, allow_nan=False)
+    except ValueError:
+        return json_line(json.loads(json.dumps(record), parse_constant=lambda _: None))
+    return ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def table(rows: Iterable[Sequence[object]], indent: str = "") -> str:

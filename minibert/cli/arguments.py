@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from minibert.base.options import PRECISIONS
 from minibert.base.terminal import printable
+from minibert.data.tables import QUOTES
 
 Args = argparse.Namespace
 
@@ -71,18 +72,29 @@ def add_encoding(parser: Parser) -> None:
 
 def add_columns(parser: Parser, pairs: bool) -> None:
     parser.add_argument(
-        "--column", "--text-column", metavar="NAME", help="a table's column of texts"
+        "--column",
+        "--text-column",
+        metavar="NAME",
+        help="a table's column of texts, or its number from 1",
     )
     parser.set_defaults(pair_column=None)
     if pairs:
-        parser.add_argument("--pair-column", metavar="NAME", help="its column of second texts")
+        parser.add_argument(
+            "--pair-column", metavar="NAME", help="its column of second texts, or none"
+        )
+    header = parser.add_mutually_exclusive_group()
+    header.add_argument("--header-line", type=positive, metavar="N", help="the line of the header")
+    header.add_argument(
+        "--no-header", dest="header_line", action="store_const", const=0, help="line 1 is data"
+    )
+    parser.add_argument("--quotes", choices=QUOTES, help="what a quote mark is in a TSV")
 
 
 def add_input(parser: Parser, pairs: bool = False) -> None:
     parser.add_argument(
         "--input",
         metavar="FILE",
-        help="a text a line, or a .csv, .tsv or .jsonl table; - for standard input",
+        help="a text a line, or a .csv, .tsv, .json or .jsonl table; - for standard input",
     )
     add_columns(parser, pairs)
     add_encoding(parser)

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from minibert.base import defaults, hub
-from minibert.base.files import check_writable
+from minibert.base import defaults, hub, layout
+from minibert.base.files import check_writable, finish_saving
 from minibert.base.terminal import json_line, printable, table
 from minibert.cli.arguments import Args, add_command, add_input, add_json, add_model
 from minibert.cli.rows import Input, Row
@@ -30,7 +30,7 @@ def tokenize(args: Args) -> None:
     """Show the pieces, ids, segments and offsets of a text or a pair."""
     from minibert.tokenizer import BertTokenizer
 
-    given = [] if args.text is None else [Row(1, args.text, args.pair)]
+    given = [] if args.text is None else [Row(1, args.text, args.pair, is_argument=True)]
     blocks = Input.of(args, given, pairs="maybe").blocks()
     tokenizer = BertTokenizer.from_pretrained(args.model)
     for row in (row for block in blocks for row in block):
@@ -42,21 +42,24 @@ def tokenize(args: Args) -> None:
             "offsets": encoded.offset_mapping,
         }
         if args.json:
-            print(json_line(columns))
+            print(json_line(columns | row.place), flush=True)
             continue
         lines = [("piece", "id", "segment", "offsets", "text")]
         for token, token_id, segment, (start, end) in zip(*columns.values(), strict=True):
             source = (row.pair or "" if segment else row.text)[start:end]
             lines.append((token, token_id, segment, f"{start}:{end}" if end else "", source))
-        print(table(lines), end="\n" if given else "\n\n")
+        print(table(lines), end="\n" if given else "\n\n", flush=True)
 
 
 def download(args: Args) -> None:
     """Copy a checkpoint from the Hub into a folder, for use offline."""
     folder = Path(args.output or Path("weights") / args.name)
     check_writable(folder, is_folder=True)
+    finish_saving(folder)
     if not args.overwrite:
-        hub.refuse_to_overwrite(folder)
-    BertConfig.from_pretrained(args.name, revision=args.revision)  # is it a BERT at all?
+        layout.refuse_to_overwrite(folder)
+    where = {"revision": args.revision}
+    subfolder = layout.model_subfolder(hub.locate(args.name, ["modules.json"], **where))
+    BertConfig.from_pretrained(args.name, subfolder=subfolder, **where)  # is it a BERT at all?
     hub.download(args.name, folder, args.revision)
     print(printable(str(folder)))

@@ -3,22 +3,34 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, NamedTuple
 
 from minibert.cli.arguments import Args
+from minibert.cli.pipes import with_pauses
 from minibert.data import tables
+from minibert.data.columns import text_columns
+from minibert.data.header import is_like_header
 from minibert.data.lines import Source
+from minibert.data.records import is_json
 from minibert.errors import InputError
 
 BLOCK_ROWS = 2048  # enough for sorting by length to find rows alike
 BLOCK_BYTES = 400_000
+LONGEST_WAIT = 0.2  # seconds that a row from a pipe waits for others to join its block
 
 
 class Row(NamedTuple):
     line: int
     text: str
     pair: str | None = None
+    is_argument: bool = False  # then `line` counts the arguments
+
+    @property
+    def place(self) -> dict[str, int]:
+        """What a JSON result says of where its input stood."""
+        return {} if self.is_argument else {"line": self.line}
 
     @property
     def is_empty(self) -> bool:
@@ -40,24 +52,40 @@ def choose_source(args: Args, has_arguments: bool) -> Source | None:
 
 
 def is_table(args: Args, source: Source) -> bool:
-    return source.suffix in tables.SUFFIXES or bool(args.column or args.pair_column)
+    is_described = any([args.column, args.pair_column, args.header_line, args.quotes])
+    return source.suffix in tables.SUFFIXES or is_described
+
+
+def layout(args: Args) -> tables.Layout:
+    return tables.Layout(args.header_line, args.quotes)
 
 
 def read_rows(args: Args, source: Source, pairs: str = "never") -> Iterator[Row]:
     """The rows of a file. `pairs` is "never", "always", or "maybe" if a table may decide."""
-    if is_table(args, source):
-        columns = [tables.text_column(args.column)]
-        if pairs != "never":
-            columns.append(tables.pair_column(args.pair_column, required=pairs == "always"))
-        for line, cells in tables.read_table(source, columns):
+    columns, lines = text_columns(args.column, args.pair_column, pairs), source.lines()
+    if (first := next(lines, None)) is None:
+        return
+    lines = chain([first], lines)
+    may_be_table = args.header_line is None
+    if is_table(args, source) or (may_be_table and not source.suffix and is_json(first[1])):
+        for line, cells, _ in tables.read_table(source, columns, layout(args), lines):
             if cells[1:] == [None] and pairs == "maybe":
                 cells.pop()
-            yield Row(line, *(tables.as_text(source, line, cell) for cell in cells))
+            text, *pair = (tables.as_text(source, line, cell) for cell in cells)
+            yield Row(line, text, next(iter(pair), None))
         return
-    for line, text in source.lines():
+    is_meant_as_text = source.suffix == ".txt" or pairs == "always"
+    if may_be_table and is_like_header(first[1], columns[0], only_if_sure=is_meant_as_text):
+        raise source.error(
+            1,
+            f"{first[1][:60]!r} could be a table's header, or a text; add --column NAME to read a "
+            "table, or --no-header to read a text a line",
+        )
+    for line, text in lines:
         if pairs == "always" and text.strip() and text.count("\t") != 1:
             raise source.error(line, "it is not a pair; put one tab between the two texts")
-        yield Row(line, *text.partition("\t")[::2]) if pairs == "always" else Row(line, text)
+        left, _, right = text.partition("\t")
+        yield Row(line, left, right) if pairs == "always" else Row(line, text)
 
 
 class Input(NamedTuple):
@@ -79,24 +107,36 @@ class Input(NamedTuple):
         return chain([first] if first else [], blocks)
 
     def _blocks(self, check: Callable[[Row], None] | None) -> Iterator[list[Row]]:
-        is_typed = self.source is not None and self.source.is_stdin and sys.stdin.isatty()
+        """The rows before a bad one are given out, and then its error is raised."""
+        is_pipe = self.source is not None and not self.source.is_file
         block: list[Row] = []
         size = 0
-        for row in self.rows:
-            try:
-                if check is not None and (self.source is None or not row.is_empty):
-                    check(row)
-            except InputError as error:
-                if self.source is None:
-                    raise
-                raise self.source.error(row.line, str(error)) from error
-            block.append(row)
-            size += row.size
-            if is_typed or len(block) == BLOCK_ROWS or size >= BLOCK_BYTES:
+        try:
+            for row in with_pauses(self.rows, LONGEST_WAIT) if is_pipe else self.rows:
+                if row is not None:
+                    if check is not None and (self.source is None or not row.is_empty):
+                        with self._naming(row):
+                            check(row)
+                    block.append(row)
+                    size += row.size
+                if block and (row is None or len(block) == BLOCK_ROWS or size >= BLOCK_BYTES):
+                    yield block
+                    block, size = [], 0
+        except InputError:
+            if block and self.source:
                 yield block
-                block, size = [], 0
+            raise
         if block:
             yield block
+
+    @contextmanager
+    def _naming(self, row: Row) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            if self.source is None:
+                raise
+            raise self.source.error(row.line, str(error)) from error
 
     def results(
         self,
@@ -108,10 +148,24 @@ class Input(NamedTuple):
         """Each row with what `compute(task, rows)` gives for it, or with None if it is empty."""
         from tqdm import tqdm
 
+        def each_result(rows: list[Row]) -> Iterator[Any]:
+            """If the task refuses a row, halving finds it, after the results of those before it."""
+            try:
+                with self._naming(rows[0]):
+                    found = list(compute(task, rows))
+            except InputError:
+                if len(rows) == 1 or self.source is None:
+                    raise
+                list(compute(task, []))  # raises if no row is at fault
+                yield from each_result(rows[: len(rows) // 2])
+                yield from each_result(rows[len(rows) // 2 :])
+            else:
+                bar.clear()
+                yield from found
+
         blocks = self.blocks(check)
         task = load()
-        is_file = self.source is not None and not self.source.is_stdin
-        total = os.path.getsize(self.source.path) if self.source and is_file else None
+        total = os.path.getsize(self.source.path) if self.source and self.source.is_file else None
         # disable=None draws only in a terminal, and the delay spares short jobs.
         with tqdm(
             total=total, unit="B", unit_scale=True, delay=2, leave=False, disable=None
@@ -119,13 +173,11 @@ class Input(NamedTuple):
             for block in blocks:
                 size = sum(row.size for row in block)
                 task.runner.on_batch = lambda share, size=size: bar.update(share * size)
-                wanted = [row for row in block if not (skip_empty and row.is_empty)]
-                results = iter(list(compute(task, wanted)))
-                bar.clear()
+                results = each_result([row for row in block if not (skip_empty and row.is_empty)])
                 for row in block:
                     yield row, None if skip_empty and row.is_empty else next(results)
                 sys.stdout.flush()
 
 
 def numbered(texts: Iterable[str]) -> list[Row]:
-    return [Row(line, text) for line, text in enumerate(texts, start=1)]
+    return [Row(line, text, is_argument=True) for line, text in enumerate(texts, start=1)]

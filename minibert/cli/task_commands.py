@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import groupby, starmap
+from itertools import groupby
 from typing import Any
 
 import minibert
@@ -13,8 +13,9 @@ from minibert.base.options import check_has_mask, check_question
 from minibert.base.terminal import json_line
 from minibert.cli import arguments, reports
 from minibert.cli.arguments import Args, Parser, positive
-from minibert.cli.rows import Input, Row, choose_source, is_table, numbered, read_rows
+from minibert.cli.rows import Input, Row, choose_source, is_table, layout, numbered, read_rows
 from minibert.data import tables
+from minibert.data.columns import CONTEXTS, Column
 from minibert.errors import InputError
 
 Results = Iterable[tuple[Row, Any]]
@@ -50,6 +51,7 @@ def add_commands(commands: Any) -> None:
     parser = add(embed, "Embedder", "--input sentences.txt --output vectors.npy")
     parser.add_argument("texts", **texts)
     parser.add_argument("--output", metavar="FILE.npy", help="write a float32 matrix, a row a text")
+    parser.add_argument("--prompt-name", metavar="NAME", help="one of the checkpoint's prompts")
 
     parser = add(similarity, "Embedder", '"a pet" "The cat sleeps." "Stocks fell."')
     parser.add_argument("query", metavar="QUERY")
@@ -71,6 +73,9 @@ def add_commands(commands: Any) -> None:
 
     parser = add(ner, "EntityTagger", '"Ada Lovelace was born in London."')
     parser.add_argument("texts", **texts)
+    parser.add_argument(
+        "--words", action="store_true", help="only spaces split words; places then count words"
+    )
 
     parser = add(
         answer,
@@ -113,7 +118,7 @@ def next_sentence(args: Args) -> None:
     """
     if args.first is not None and args.second is None:
         raise InputError("there is only one text; give the second as another argument")
-    rows = [] if args.first is None else [Row(1, args.first, args.second)]
+    rows = [] if args.first is None else [Row(1, args.first, args.second, is_argument=True)]
     _print(args, Input.of(args, rows, "always").results(_loader(args), _call), reports.probability)
 
 
@@ -121,7 +126,11 @@ def embed(args: Args) -> None:
     """Turn each text into a vector."""
     if args.output:
         check_writable(args.output, suffixes=[".npy"])
-    results = Input.of(args, numbered(args.texts)).results(_loader(args), _call, skip_empty=False)
+
+    def compute(task: Any, rows: list[Row]) -> Any:
+        return task(_texts(rows), prompt_name=args.prompt_name)
+
+    results = Input.of(args, numbered(args.texts)).results(_loader(args), compute, skip_empty=False)
     if args.output:
         write_npy(args.output, (vector.numpy() for _, vector in results))
     else:
@@ -161,7 +170,13 @@ def classify(args: Args) -> None:
 
 def ner(args: Args) -> None:
     """Find the names of people, places and organisations."""
-    results = Input.of(args, numbered(args.texts)).results(_loader(args), _call)
+
+    def compute(task: Any, rows: list[Row]) -> Any:
+        if args.words:
+            return task([row.text.split() for row in rows], is_split_into_words=True)
+        return task(_texts(rows))
+
+    results = Input.of(args, numbered(args.texts)).results(_loader(args), compute)
     _print(args, results, reports.entities)
 
 
@@ -186,13 +201,14 @@ def answer(args: Args) -> None:
 def _questions(args: Args) -> Input:
     source = choose_source(args, args.context is not None)
     if source is None:
-        return Input([Row(1, args.question, args.context)])
+        return Input([Row(1, args.question, args.context, is_argument=True)])
     if args.question is None:
         return Input(read_rows(args, source, pairs="always"), source)
     if not is_table(args, source):
         return Input([Row(1, args.question, source.text())], source)
-    cells = tables.read_table(source, [tables.context_column(args.column or args.pair_column)])
-    rows = (Row(n, args.question, tables.as_text(source, n, text)) for n, (text,) in cells)
+    column = Column("--column", CONTEXTS, args.column or args.pair_column)
+    cells = tables.read_table(source, [column], layout(args))
+    rows = (Row(n, args.question, tables.as_text(source, n, text)) for n, (text,), _ in cells)
     return Input(rows, source)
 
 
@@ -209,13 +225,14 @@ def _texts(rows: list[Row]) -> list[str]:
 def _call(task: Any, rows: list[Row], **options: Any) -> Iterator[Any]:
     """The task's result for each row, whether it is one text or a pair."""
     for is_pair, group in groupby(rows, lambda row: row.pair is not None):
-        _, texts, pairs = zip(*group, strict=True)
+        _, texts, pairs, _ = zip(*group, strict=True)
         yield from task(texts, pairs, **options) if is_pair else task(texts, **options)
 
 
 def _print(args: Args, results: Results, report: Callable[[Row, Any], reports.Report]) -> None:
-    for record, readable in starmap(report, results):
-        print(json_line(record) if args.json else readable)
+    for row, found in results:
+        record, readable = report(row, found)
+        print(json_line(record | row.place) if args.json else readable)
 
 
 def _print_best(args: Args, scores: Results) -> None:

@@ -43,6 +43,9 @@ def add_commands(commands: Any) -> None:
         metavar="NAME",
         help="its column of labels, or a column of 0 and 1 for each label",
     )
+    labels: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "LABEL"}
+    parser.add_argument("--skip-labels", **labels, help="leave out the rows that have these")
+    parser.add_argument("--keep-labels", **labels, help="these are real, though they look missing")
 
     parser = add_command(
         commands, pretrain, "--train book.txt --output weights/tiny --layers 2 --hidden-size 128"
@@ -92,7 +95,8 @@ def _add_training_options(parser: Parser, recipe: Recipe) -> None:
 
 def finetune(args: Args) -> None:
     """Train a classifier, an entity tagger or a question answerer on a labelled file."""
-    _train(minibert.finetune, args, "task", "column", "pair_column", "label_column")
+    columns = "column", "pair_column", "label_column", "header_line", "quotes"
+    _train(minibert.finetune, args, "task", *columns, "skip_labels", "keep_labels")
 
 
 def pretrain(args: Args) -> None:
@@ -115,7 +119,7 @@ def _train(function: Any, args: Args, *own_options: str) -> None:
             f"{name} {value:.4f}" if isinstance(value, float) else f"{name} {value}"
             for name, value in epoch.items()
         )
-        print(json_line(epoch) if args.json else "  ".join(parts), flush=True)
+        print(json_line(epoch) if args.json else printable("  ".join(parts)), flush=True)
 
     shared = ["model", "train", "output", "eval", "encoding", "device", "resume", "overwrite"]
     names = [*shared, *own_options, *(field.name for field in fields(Recipe))]

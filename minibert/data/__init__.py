@@ -1,7 +1,10 @@
 """Users' files as people really save them, and the way from texts to batches.
 
 lines.py      bytes to numbered lines: every other reader starts here
-tables.py     CSV, TSV and JSON Lines
+tables.py     CSV, TSV and JSON, as rows; it joins the next three
+records.py    lines to cells
+header.py     the separator and the header, from the table's shape
+columns.py    which columns to read
 labels.py     what a column of labels means
 conll.py      tagged words
 squad.py      questions and answers

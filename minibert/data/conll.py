@@ -2,15 +2,21 @@
 
 import re
 from collections import Counter
+from itertools import pairwise
 from typing import NamedTuple
 
+from minibert.data.columns import key
 from minibert.data.labels import usual_spellings
 from minibert.data.lines import Source
 from minibert.errors import FileFormatError
 
 TAG = re.compile(r"O|[BI]|[BIELSU][-_].+", re.IGNORECASE)
-TAG_COLUMNS = ("tag", "tags", "label", "labels", "ner", "ner_tags")
+TAG_COLUMNS = ("tag", "tags", "label", "labels", "ner", "nertag", "nertags")
+WORD_COLUMNS = ("word", "words", "token", "tokens", "form")
+SENTENCE_COLUMNS = ("sentence", "sentence#", "sentenceid", "sentenceidx", "sentid")
 NOT_TAGGED = "it is not a word and then a tag such as O or B-PER; fix it"
+
+Block = list[list[str]]  # the cells of each line of a sentence
 
 
 class Tagged(NamedTuple):
@@ -19,7 +25,7 @@ class Tagged(NamedTuple):
 
 
 def read_conll(source: Source) -> list[Tagged]:
-    blocks: list[list[list[str]]] = [[]]  # sentence, line, cell
+    blocks: list[Block] = [[]]
     heading: list[tuple[int, list[str]]] = []
     for number, line in source.lines():
         cells = (
@@ -43,18 +49,53 @@ def read_conll(source: Source) -> list[Tagged]:
         raise FileFormatError(
             f"{source} has no tagged words; write a word and its tag on each line"
         )
+    names: list[str] = []
     for number, cells in heading:  # a title, or the columns' names; but not a word with a bad tag
-        if len(cells) == len(blocks[0][0]) and cells[-1].lower() not in TAG_COLUMNS:
-            raise source.error(number, NOT_TAGGED)
-
-    is_numbered = all(
-        len(cells) > 2 and cells[0].isdecimal() for block in blocks for cells in block
-    )
+        if len(cells) == len(blocks[0][0]):
+            if key(cells[-1]) not in TAG_COLUMNS:
+                raise source.error(number, NOT_TAGGED)
+            names = list(map(key, cells))
+    if (at := _place(names, SENTENCE_COLUMNS)) is not None:
+        blocks = [sentence for block in blocks for sentence in _by_sentence(block, at)]
+    word = _place(names, WORD_COLUMNS)
+    if word is None:
+        word = _word_column(source, blocks)
     spelling = usual_spellings(Counter(cells[-1][2:] for block in blocks for cells in block))
     return [
         Tagged(
-            [cells[1 if is_numbered else 0] for cells in block],
+            [cells[min(word, len(cells) - 2)] for cells in block],
             [tag[:2].upper() + spelling[tag[2:].casefold()] for *_, tag in block],
         )
         for block in blocks
     ]
+
+
+def _place(names: list[str], wanted: tuple[str, ...]) -> int | None:
+    return next((place for place, name in enumerate(names) if name in wanted), None)
+
+
+def _by_sentence(block: Block, column: int) -> list[Block]:
+    """A sentence's number may stand on all of its rows, or only on the first."""
+    sentences: list[Block] = []
+    for cells in block:
+        if not sentences or cells[column] not in ("", sentences[-1][0][column]):
+            sentences.append([])
+        sentences[-1].append(cells)
+    return sentences
+
+
+def _word_column(source: Source, blocks: list[Block]) -> int:
+    """The first, or the second if the first numbers the words."""
+    rows = [cells for block in blocks for cells in block]
+    if any(len(cells) == 2 for cells in rows):
+        return 0
+    is_numbered = all(cells[0].isdecimal() for cells in rows)
+    for column in range(1 + is_numbered):
+        repeats = sum(a[column] in (b[column], "") for x in blocks for a, b in pairwise(x))
+        are_numbers = column and all(cells[column].isdecimal() for cells in rows)
+        if are_numbers or 2 * repeats >= len(rows):
+            raise FileFormatError(
+                f"{source}: column {column + 1} could hold the words, or number the sentences; "
+                "add a header such as sentence_id, word, tag"
+            )
+    return int(is_numbered)

@@ -1,13 +1,18 @@
 """A labelled file of any kind, read whole and checked before training starts."""
 
-from collections.abc import Sequence
-from itertools import islice
+from collections import Counter
+from collections.abc import Collection, Sequence
+from itertools import compress, islice
 from typing import Any, NamedTuple
 
+from minibert.base.terminal import printable, table
 from minibert.data import labels, tables
+from minibert.data.columns import LABELS, Choice, Column, text_columns
 from minibert.data.conll import TAG, read_conll
-from minibert.data.lines import Source
-from minibert.data.squad import LARGEST_FILE, read_squad
+from minibert.data.lines import LARGEST_JSON, Source
+from minibert.data.records import NUMBER
+from minibert.data.squad import read_squad
+from minibert.data.tags import tag_spans
 from minibert.errors import FileFormatError, InputError
 
 TASKS = ("classification", "multi-label", "regression", "ner", "qa")
@@ -23,56 +28,105 @@ class Dataset(NamedTuple):
     source: Source
     task: str
     rows: list[Any]  # Labelled, Tagged or Question
+    columns: Sequence[str] = ()  # of a table: the texts' and then the labels'
+    skipped: Sequence[str] = ()  # why, for each row that was left out
+
+    def describe(self) -> str:
+        """What was understood, so that the user can see a misreading before the training."""
+        unit = {"ner": "sentences", "qa": "questions"}.get(self.task, "rows")
+        reasons = ", ".join(f"{count:,} {why}" for why, count in Counter(self.skipped).items())
+        facts = [("task", self.task)]
+        if self.columns:
+            count = len(self.rows[0].texts)
+            facts.append(("pair" if count > 1 else "text", ", ".join(self.columns[:count])))
+            facts.append(("label", ", ".join(self.columns[count:])))
+        used = f"{len(self.rows):,} used, {len(self.skipped):,} skipped"
+        facts.append((unit, f"{used} ({reasons})" if reasons else used))
+        if self.task == "regression":
+            values = [row.label for row in self.rows]
+            facts.append(("range", f"{min(values):g} to {max(values):g}"))
+        counts = Counter(self._classes())
+        classes = [(name, f"{counts[name]:,}") for name in labels.in_order(counts)]
+        parts = printable(str(self.source)), table(facts, "  "), table(classes, "    ")
+        return "\n".join(filter(None, parts))
+
+    def _classes(self) -> list[str]:
+        if self.task == "ner":
+            return [kind for row in self.rows for kind, _, _ in tag_spans(row.tags)]
+        if self.task == "qa":
+            return ["answered" if row.answers else "no answer" for row in self.rows]
+        return [] if self.task == "regression" else [x for row in self.rows for x in row.label]
 
 
 def read_labelled(
     source: Source,
     task: str | None = None,
-    column: str | None = None,
-    pair_column: str | None = None,
-    label_column: str | Sequence[str] | None = None,
+    column: Choice = None,
+    pair_column: Choice = None,
+    label_column: Choice | Sequence[Choice] = None,
+    header_line: int | None = None,
+    quotes: str | None = None,
+    skip_labels: Collection[object] = (),
+    keep_labels: Collection[object] = (),
 ) -> Dataset:
     """Read a table, a CoNLL file or a SQuAD file. With no `task`, the file decides it."""
     if task not in (None, *TASKS):
         raise InputError(f"task must be one of {', '.join(TASKS)}, not {task!r}")
-    if source.is_stdin:
-        raise InputError("training reads its files more than once; give a path, not -")
+    if not source.is_file:
+        raise InputError("training reads its files more than once; give a file, not a pipe")
     task = task or _task_of_layout(source)
     if task in ("ner", "qa"):
         return Dataset(source, task, read_conll(source) if task == "ner" else read_squad(source))
 
-    names = [label_column] if isinstance(label_column, str) else list(label_column or [])
-    wanted = [tables.text_column(column), tables.pair_column(pair_column)]
-    wanted += map(tables.label_column, names) if names else [tables.label_column(None)]
+    skip, keep = (list(map(str, _listed(each))) for each in (skip_labels, keep_labels))
+    for_texts = text_columns(column, pair_column, "maybe")
+    for_labels = [Column("--label-column", LABELS, x) for x in _listed(label_column) or [None]]
+    layout, count = tables.Layout(header_line, quotes), len(for_texts)
     inputs: list[tuple[str, ...]] = []
-    cells = []
-    for line, (text, pair, *values) in tables.read_table(source, wanted):
-        texts = tuple(
-            tables.as_text(source, line, each)
-            for each in ([text] if pair is None else [text, pair])
-        )
+    cells, skipped, columns = [], [], []
+    for line, values, names in tables.read_table(source, for_texts + for_labels, layout):
+        if values == names or all(value in (None, "") for value in values):
+            skipped.append("repeating the header" if values == names else "empty")
+            continue
+        given = values[:1] + [value for value in values[1:count] if value is not None]
+        texts = tuple(tables.as_text(source, line, value) for value in given)
         if not all(map(str.strip, texts)):
             raise source.error(line, "a text cell has no text; fill it, or remove the row")
         if inputs and len(texts) != len(inputs[0]):
             raise source.error(line, "some rows are pairs and some are not; make them alike")
+        columns = [str(name) for name in names[: len(texts)] + names[count:]]
+        found = [labels.read_label(source, line, value) for value in values[count:]]
+        if len(found) > 1:
+            found = [labels.read_flags(source, line, columns[len(texts) :], found, "" in keep)]
         inputs.append(texts)
-        cells.append(
-            (line, labels.read_flags(source, line, names, values) if len(names) > 1 else values[0])
-        )
+        cells.append((line, found[0]))
+
+    is_kept = labels.are_present(source, cells, skip, keep)
+    skipped += ["with no label"] * is_kept.count(False)
+    cells, kept = list(compress(cells, is_kept)), list(compress(inputs, is_kept))
     if not cells:
         raise FileFormatError(f"{source} has no rows; add a text and its label under the header")
-    task = task or labels.guess_task(source, cells)
+    if column is None and all(NUMBER.fullmatch(texts[0]) for texts in kept):
+        raise FileFormatError(
+            f"{source}: the column {columns[0]!r} holds only numbers; name the texts with --column"
+        )
+    task = task or labels.find_task(source, cells)
     targets = (
         labels.read_numbers(source, cells)
         if task == "regression"
         else labels.read_classes(source, cells, task == "multi-label")
     )
-    return Dataset(source, task, list(map(Labelled, (line for line, _ in cells), inputs, targets)))
+    rows = list(map(Labelled, (line for line, _ in cells), kept, targets))
+    return Dataset(source, task, rows, columns, skipped)
+
+
+def _listed(values: Any) -> list[Any]:
+    return [] if values is None else [values] if isinstance(values, str | int) else list(values)
 
 
 def _task_of_layout(source: Source) -> str | None:
     """ "ner" or "qa" if the file is laid out for one of them, and None if it is a table."""
-    top = [line.strip() for _, line in islice(source.lines(LARGEST_FILE), 50) if line.strip()]
+    top = [line.strip() for _, line in islice(source.lines(LARGEST_JSON), 50) if line.strip()]
     if top and top[0].startswith("{"):
         return "qa" if '"paragraphs"' in "".join(top) and source.suffix != ".jsonl" else None
     tagged = sum(

@@ -1,73 +1,139 @@
-"""What a column of labels means: one class a row, several, or a number."""
+"""What a column of labels means: one class a row, several, or a number.
 
+A label is taken as it is written. Where it could mean two things, the user is asked.
+"""
+
+import ast
+import json
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from minibert.data.lines import Source
+from minibert.data.records import NUMBER
 from minibert.errors import FileFormatError
 
-Cell = tuple[int, Any]  # its line and its value
-NUMBER = re.compile(r"[-+−]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+Label = str | list[str]  # a list only where the file has one
+Cell = tuple[int, Label]  # its line and its value
+
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,234 could be either
 SEPARATOR = re.compile(r"[,;|]")
-MISSING = {"", "nan", "n/a", "#n/a", "null", "na"}
+# JSON and Python put commas between a list's items, and NumPy only spaces.
+ITEM = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s,'"()\[\]]+""")
+LOOK_MISSING = {"", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"}
+FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+FEW = 20  # distinct numbers, which may well be classes
 
 
-def usual_spellings(counts: Counter[str]) -> dict[str, str]:
-    """From a case-folded label to its commonest spelling, so that Spam and spam are one class."""
-    return {label.casefold(): label for label, _ in reversed(counts.most_common())}
+def read_label(source: Source, line: int, value: Any) -> Label:
+    """A cell as text, or as a list if JSON, Python or NumPy wrote one."""
+    if isinstance(value, str) and value[:1] + value[-1:] == "[]":
+        value = _as_list(value)
+    items = value if isinstance(value, list) else [value]
+    if any(isinstance(item, list | dict) for item in items):
+        raise source.error(line, 'the label is nested; write a name, or a list such as ["a", "b"]')
+    texts = ["" if item is None else " ".join(str(item).split()) for item in items]
+    return texts if isinstance(value, list) else texts[0]
 
 
-def guess_task(source: Source, cells: Sequence[Cell]) -> str:
+def _as_list(text: str) -> Any:
+    inside = text[1:-1]
+    items = ITEM.findall(inside)
+    if not ITEM.sub("", inside).strip(", \t\n"):
+        try:
+            return [_item(item) for item in items]
+        except (ValueError, SyntaxError):
+            pass
+    is_bare_list = "," in inside and not re.search(r"""["()\[\]]|(^|,)\s*'""", inside)
+    return inside.split(",") if is_bare_list else text
+
+
+def _item(text: str) -> Any:
+    if NUMBER.fullmatch(text):
+        return text
+    try:
+        return json.loads(text)
+    except ValueError:
+        return ast.literal_eval(text)
+
+
+def are_present(
+    source: Source, cells: Sequence[Cell], skip: Collection[str], keep: Collection[str]
+) -> list[bool]:
+    """False for the labels in `skip`. One that looks like a gap must be in that, or in `keep`."""
+    skip, keep = ({_whole(label).casefold() for label in each} for each in (skip, keep))
+    written = {value: line for line, value in reversed(cells) if isinstance(value, str)}
+    keys = {text: _whole(text).casefold() for text in written}
+    distinct = set(keys.values()) - skip
+    negative = {key for key in distinct if NUMBER.fullmatch(key) and _number(key) < 0}
+    doubtful = LOOK_MISSING | (negative & {"-1", "-100"} if len(negative) == 1 else set())
+    if distinct in ({"-1", "1"}, {"-", "+"}):  # the two signs
+        doubtful = set()
+    for text in sorted(written, key=written.__getitem__):
+        if (keys[text] in doubtful or text == "None") and keys[text] not in skip | keep:
+            shown = json.dumps(text)
+            reading = "a label" if text else "none of several labels"
+            raise source.error(
+                written[text],
+                f"{shown} could be {reading}, or mark a row that lacks its label; add "
+                f"--keep-labels {shown}, or --skip-labels {shown} to leave such rows out",
+            )
+    return [isinstance(value, list) or keys[value] not in skip for _, value in cells]
+
+
+def find_task(source: Source, cells: Sequence[Cell]) -> str:
     """One of "classification", "multi-label" and "regression"; or an error if it could be two."""
-    if any(
-        isinstance(value, list) or re.fullmatch(r"\[.*,.*\]", _text(value)) for _, value in cells
-    ):
+    if any(isinstance(value, list) for _, value in cells):
         return "multi-label"
-    texts = {_text(value).casefold(): line for line, value in reversed(cells)}
+    texts = {str(value).casefold(): line for line, value in reversed(cells)}
+
+    def ambiguous(text: str, other: str, task: str = "classification") -> FileFormatError:
+        return source.error(
+            texts[text],
+            f"labels such as {text!r} can be read in two ways; add --task {task} or --task {other}",
+        )
+
     numbers = [text for text in texts if NUMBER.fullmatch(text)]
     joined = [text for text in texts if SEPARATOR.search(text)]
-
-    def ambiguous(text: str, *tasks: str) -> FileFormatError:
-        options = " or ".join(f"--task {task}" for task in tasks)
-        return source.error(
-            texts[text], f"labels such as {text!r} can be read in two ways; add {options}"
-        )
-
-    if fractions := [text for text in numbers if not _number(text).is_integer()]:
-        # "0,1" and "1,2" beside "0", "1" and "2" may well be lists of class numbers.
-        # Decimals would sooner or later show a repeat or a fall, such as "1,1" or "4,2".
-        halves = [text.split(",") for text in fractions]
-        rising = all(
-            len(h) == 2 and all(map(str.isdecimal, h)) and int(h[0]) < int(h[1]) for h in halves
-        )
-        if rising and any(h[1] in texts for h in halves):
-            raise ambiguous(fractions[0], "regression", "multi-label")
-        if 2 * len(numbers) > len(texts):
+    are_parts_labels = bool(joined) and all(set(_split(text)) <= texts.keys() for text in joined)
+    if 2 * len(numbers) > len(texts):
+        values = Counter(map(_number, numbers))
+        respelt = [text for text in numbers if values[_number(text)] > 1]  # 1.1 and 1.10
+        has_fractions = not all(value.is_integer() for value in values)
+        # "0,1" and "1,2" may be lists of class numbers. Decimals would show a "1,1" or a "4,2".
+        halves = [_split(text) for text in joined]
+        if any(h[-1] in texts for h in halves) and all(_rise(h) for h in halves):
+            raise ambiguous(joined[0], "multi-label", "regression")
+        if respelt and (len(values) <= FEW or not has_fractions):
+            raise source.error(
+                texts[respelt[0]],
+                f"the label {respelt[0]!r} is also written in another way; write each label in "
+                "one way, or add --task classification to keep both, or --task regression",
+            )
+        if has_fractions:
             return "regression"
-    if len(numbers) == len(texts):
-        if len(numbers) > 20 and max(map(_number, numbers)) > 2 * len(numbers):
-            raise ambiguous(max(numbers, key=_number), "regression", "classification")
-        return "classification"
-    parts = Counter(part for text in texts for part in _split(text))
-    if joined and all(any(part in texts for part in _split(text)) for text in joined):
+        if len(values) > FEW and max(values) > 2 * len(values):
+            raise ambiguous(max(numbers, key=_number), "regression")
+    if are_parts_labels:
         return "multi-label"
-    if repeated := [text for text in joined if any(parts[part] > 1 for part in _split(text))]:
-        raise ambiguous(repeated[0], "classification", "multi-label")
+    parts = Counter(part for text in texts for part in set(_split(text)))
+    if shared := [text for text in joined if any(parts[part] > 1 for part in _split(text))]:
+        raise ambiguous(shared[-1], "multi-label")
     return "classification"
 
 
 def read_numbers(source: Source, cells: Sequence[Cell]) -> list[float]:
     """Numbers, with a decimal point or a decimal comma."""
-    texts = [(line, _text(value)) for line, value in cells]
+    texts = [(line, str(value)) for line, value in cells]
     comma_is_decimal = any("," in text and not THOUSANDS.fullmatch(text) for _, text in texts)
     for line, text in texts:
         if not NUMBER.fullmatch(text) or not math.isfinite(_number(text)):
             raise source.error(
-                line, f"the label {text[:40]!r} is not a plain number; write one such as 3.5"
+                line,
+                f"the label {text[:40]!r} is not a plain number; write one such as 3.5, or add "
+                "--task classification",
             )
         if not comma_is_decimal and THOUSANDS.fullmatch(text):
             raise source.error(
@@ -77,46 +143,50 @@ def read_numbers(source: Source, cells: Sequence[Cell]) -> list[float]:
 
 
 def read_classes(source: Source, cells: Sequence[Cell], several: bool) -> list[set[str]]:
-    """The labels of each row, with one spelling for each class."""
-    rows = []
+    """The labels of each row. Those that differ only in letter case are one class."""
+    has_lists = any(isinstance(value, list) for _, value in cells)
+    rows, separators = [], set()
     for line, value in cells:
-        parts = value if isinstance(value, list) else _split(_text(value)) if several else [value]
-        if not several and (len(parts) != 1 or _text(parts[0]).casefold() in MISSING):
-            raise source.error(line, "the row needs exactly one label; give it one, or remove it")
-        rows.append(
-            [_class_name(_text(part)) for part in parts if _text(part).casefold() not in MISSING]
-        )
-    if (
-        several
-        and len(set(map(len, rows))) == 1
-        and {x for row in rows for x in row} == {"0", "1"}
-        and len(rows[0]) > 1
-    ):
-        rows = [
-            [str(at) for at, flag in enumerate(row) if flag == "1"] for row in rows
-        ]  # [0, 1, 0]
+        if isinstance(value, str) and several:
+            separators.update(SEPARATOR.findall(value))
+            if len(separators) > (not has_lists) or value[:1] + value[-1:] == "[]":
+                raise source.error(
+                    line, f'{value[:40]!r} can be split in two ways; write lists such as ["a", "b"]'
+                )
+            value = _split(value)
+        rows.append([value] if isinstance(value, str) else value)
+        if "" in rows[-1] or (len(rows[-1]) != 1 and not several):
+            need = "has an empty label" if several else "needs exactly one label"
+            raise source.error(line, f"the row {need}; fix it, or remove it")
+    distinct = {label for row in rows for label in row}
+    if all(re.fullmatch(r"-?\d+[.,]0?", label) for label in distinct):  # as pandas writes 0 and 1
+        rows = [list(map(_whole, row)) for row in rows]
+    are_flags = all(_whole(label).casefold() in FLAGS.keys() - {"yes", "no"} for label in distinct)
+    if several and are_flags and len(set(map(len, rows))) == 1 and len(rows[0]) > 1:  # [0, 1, 0]
+        rows = [[str(at) for at, flag in enumerate(row) if _flag(flag)] for row in rows]
     spelling = usual_spellings(Counter(label for row in rows for label in row))
     return [{spelling[label.casefold()] for label in row} for row in rows]
 
 
-def read_flags(source: Source, line: int, names: Sequence[str], values: Sequence[Any]) -> list[str]:
-    """The names of the columns that say yes, in a table that has a column for each label."""
-    meanings = {
-        "1": True,
-        "true": True,
-        "yes": True,
-        "0": False,
-        "false": False,
-        "no": False,
-        "": False,
-    }
-    flags = [meanings.get(_class_name(_text(value)).casefold()) for value in values]
-    if None in flags:
-        raise source.error(line, f"the column {names[flags.index(None)]!r} must hold 0 or 1")
-    return [name for name, flag in zip(names, flags, strict=True) if flag]
+def read_flags(
+    source: Source, line: int, names: Sequence[str], values: Sequence[Label], blank_is_no: bool
+) -> Label:
+    """The columns that say yes, in a table with one for each label; or a cell that says neither."""
+    texts = [str(value) or "0" * blank_is_no for value in values]
+    for name, text in zip(names, texts, strict=True):
+        if text.casefold() in LOOK_MISSING:
+            return text
+        if _flag(text) is None:
+            raise source.error(line, f"the column {name!r} must hold 0 or 1")
+    return [name for name, text in zip(names, texts, strict=True) if _flag(text)]
 
 
-def in_order(labels: set[str]) -> list[str]:
+def usual_spellings(counts: Counter[str]) -> dict[str, str]:
+    """From a case-folded label to its commonest spelling, so that Spam and spam are one class."""
+    return {label.casefold(): label for label, _ in reversed(counts.most_common())}
+
+
+def in_order(labels: Collection[str]) -> list[str]:
     """Numbers by value and words by alphabet, so that the label 10 gets the id 10."""
     return sorted(
         labels,
@@ -124,20 +194,21 @@ def in_order(labels: set[str]) -> list[str]:
     )
 
 
-def _text(value: Any) -> str:
-    return "" if value is None else " ".join(str(value).split())
-
-
 def _split(text: str) -> list[str]:
-    """ "a|b", "a, b", or "['a', 'b']" as a data frame writes a list."""
-    if text[:1] + text[-1:] == "[]":
-        text = re.sub(r"['\"]", "", text[1:-1])
     return [part.strip() for part in SEPARATOR.split(text) if part.strip()]
+
+
+def _rise(parts: list[str]) -> bool:
+    return len(parts) == 2 and all(map(str.isdecimal, parts)) and int(parts[0]) < int(parts[1])
+
+
+def _flag(text: str) -> bool | None:
+    return FLAGS.get(_whole(text).casefold())
 
 
 def _number(text: str) -> float:
     return float(text.replace(",", ".").replace("−", "-"))
 
 
-def _class_name(text: str) -> str:
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)  # a spreadsheet turns 1 into 1.0
+def _whole(text: str) -> str:
+    return re.sub(r"^(-?\d+)[.,]0*$", r"\1", text)

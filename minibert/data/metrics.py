@@ -15,22 +15,25 @@ Metrics = dict[str, float]
 
 
 def f1(found: Sequence[Hashable], right: Sequence[Hashable]) -> float:
-    """The harmonic mean of precision and recall. Finding nothing is right if there is nothing."""
+    """The harmonic mean of precision and recall. It is 0 if there is nothing to find."""
     shared = (Counter(found) & Counter(right)).total()
-    return 2 * shared / (len(found) + len(right)) if found or right else 1.0
+    return 2 * shared / max(len(found) + len(right), 1)
 
 
-def class_metrics(found: Sequence[set[str]], right: Sequence[set[str]]) -> Metrics:
-    """Rows whose labels are all right, and the mean of each label's F1."""
+def class_metrics(
+    found: Sequence[set[str]], right: Sequence[set[str]], named: Sequence[str] = ()
+) -> Metrics:
+    """Rows whose labels are all right, the mean of each label's F1, and the F1 of some `named`."""
     rows_of: dict[str, tuple[list[int], list[int]]] = {}
     for side, rows in enumerate((found, right)):
         for number, labels in enumerate(rows):
             for label in labels:
                 rows_of.setdefault(label, ([], []))[side].append(number)
+    scores = {label: f1(*rows) for label, rows in rows_of.items()}
     return {
         "accuracy": fmean(a == b for a, b in zip(found, right, strict=True)),
-        "f1": fmean([f1(*rows) for rows in rows_of.values()] or [1.0]),
-    }
+        "f1": fmean(scores.values() or [0.0]),
+    } | {f"f1_{label}": scores.get(label, 0.0) for label in named}
 
 
 def regression_metrics(found: Sequence[float], right: Sequence[float]) -> Metrics:
@@ -72,7 +75,8 @@ def answer_metrics(answers: Sequence[str], questions: Sequence[Question]) -> Met
     exact, overlap = [], []
     for answer, question in zip(answers, questions, strict=True):
         found = words(answer)
-        right = [words(question.context[start:end]) for start, end in question.answers] or [[]]
+        golds = (words(question.context[start:end]) for start, end in question.answers)
+        right = list(filter(None, golds)) or [[]]  # one such as "." has no words, and is dropped
         exact.append(found in right)
-        overlap.append(max(f1(found, each) for each in right))
+        overlap.append(max(f1(found, each) if each else not found for each in right))
     return {"exact_match": fmean(exact), "f1": fmean(overlap)}

@@ -3,10 +3,8 @@
 import json
 from typing import Any, NamedTuple
 
-from minibert.data.lines import Source
+from minibert.data.lines import LARGEST_JSON, Source
 from minibert.errors import FileFormatError
-
-LARGEST_FILE = 1_000_000_000  # characters; SQuAD's training file has 42 million, on one line
 
 
 class Question(NamedTuple):
@@ -17,7 +15,7 @@ class Question(NamedTuple):
 
 def read_squad(source: Source) -> list[Question]:
     try:
-        content = json.loads(source.text(LARGEST_FILE))
+        content = json.loads(source.text(LARGEST_JSON))
         questions = [
             _question(source, entry, paragraph["context"])
             for article in content["data"]

@@ -102,4 +102,6 @@ class Windower:
 
     def _window(self, texts: list[list[int]], span: slice, own: slice) -> Window:
         ids = frame(texts, [self.tokenizer.cls_token_id], [self.tokenizer.sep_token_id])
-        return Window(ids, len(texts[0]) + 2, span, own, len(ids) - 1 - len(texts[-1]) - span.start)
+        has_segments = "token_type_ids" in self.tokenizer.model_input_names
+        first_length = len(texts[0]) + 2 if has_segments else len(ids)
+        return Window(ids, first_length, span, own, len(ids) - 1 - len(texts[-1]) - span.start)

@@ -80,7 +80,11 @@ class PackedLayer(Replacement, BertLayer):
         super().__init__(plain, config)
         self.attention.self = PackedSelfAttention(self.attention.self, config)
 
-    def forward(self, hidden_states: Tensor, attention_mask: Any = None) -> Tensor:
+    def forward(
+        self, hidden_states: Tensor, attention_mask: Any = None, *, read: Tensor | None = None
+    ) -> Tensor:
+        if read is not None:
+            return self._some_rows(hidden_states, attention_mask, read)
         plain_forward: Any = super().forward  # it hands its mask on to attention, unread
         if isinstance(attention_mask, Sentences):
             return plain_forward(hidden_states, attention_mask)
@@ -92,7 +96,7 @@ class PackedLayer(Replacement, BertLayer):
             output = packing.unpack(plain_forward(packing.pack(hidden_states), packing))
         return output.to(hidden_states.dtype)
 
-    def some_rows(self, hidden: Tensor, rows: Sentences, read: Tensor) -> Tensor:
+    def _some_rows(self, hidden: Tensor, rows: Sentences, read: Tensor) -> Tensor:
         """After the last attention tokens never meet again, so the unread ones can stop there."""
         context, _ = self.attention.self(hidden, rows)
         middle = self.attention.output(context[read], hidden[read])
@@ -189,13 +193,10 @@ class PackedBertModel(Replacement, BertModel):
         return result
 
     def _run_layers(self, hidden: Tensor, rows: Sentences, is_read: Tensor | None = None) -> Tensor:
-        layers: Any = list(self.encoder.layer)
-        last = layers.pop()
+        *layers, last = self.encoder.layer
         for layer in layers:
             hidden = layer(hidden, rows)
-        if is_read is None:
-            return last(hidden, rows)
-        return last.some_rows(hidden, rows, is_read.nonzero().flatten())
+        return last(hidden, rows, read=None if is_read is None else is_read.nonzero().flatten())
 
 
 def _chunks(lengths: list[int], size: int) -> Iterator[tuple[slice, list[int]]]:

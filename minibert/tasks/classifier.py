@@ -1,16 +1,27 @@
 """Classifier: a label or a score for a text, or for a pair of texts."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
 from torch import Tensor
 
+from minibert.base import layout
+from minibert.config import BertConfig
 from minibert.data.batches import Batch
 from minibert.data.windows import Window
+from minibert.errors import CheckpointError
 from minibert.heads import BertForSequenceClassification
-from minibert.tasks.task import Array, Task, Texts, as_columns, average
+from minibert.tasks.task import Array, Locate, Task, Texts, as_columns, average
+from minibert.tokenizer import BertTokenizer
+
+# A cross-encoder's last step, by the name of torch's module.
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "Identity": Tensor.clone,
+    "Sigmoid": Tensor.sigmoid,
+    "Tanh": Tensor.tanh,
+}
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,42 @@ class Prediction:
 
 class Classifier(Task):
     model_class = BertForSequenceClassification
+
+    def __init__(
+        self,
+        model: BertForSequenceClassification,
+        tokenizer: BertTokenizer,
+        *,
+        activation: str | None = None,  # one of ACTIVATIONS; None for what the config says
+        **options: Any,
+    ) -> None:
+        super().__init__(model, tokenizer, **options)
+        self.activation = activation
+        if (chosen := activation or _activation_in(model.config)) not in (None, *ACTIVATIONS):
+            raise CheckpointError(
+                f"the activation_fn is {chosen}, and minibert has only {', '.join(ACTIVATIONS)}; "
+                "choose another checkpoint"
+            )
+
+    @classmethod
+    def _saved_options(cls, config: BertConfig, locate: Locate) -> dict[str, Any]:
+        """What sentence-transformers saved beside a cross-encoder."""
+        try:
+            folder = locate(["modules.json", "config_sentence_transformers.json"], "")
+        except CheckpointError:  # transformers cached it without these, and the Hub is out of reach
+            if len(config.id2label) == 1 and not (config.problem_type or _activation_in(config)):
+                raise
+            return {}
+        saved = layout.read_json(folder / "config_sentence_transformers.json")
+        if saved.get("model_type") != "CrossEncoder":
+            return {}
+        kinds = [kind for kind, _ in layout.read_modules(folder)]
+        if kinds[1:] or saved.get("default_prompt_name"):
+            raise CheckpointError(
+                f"{folder} has a default prompt, or the modules {', '.join(kinds)}, and minibert "
+                "runs a cross-encoder only as one Transformer; choose another checkpoint"
+            )
+        return {"activation": _class_name(saved.get("activation_fn"))}
 
     @overload
     def __call__(
@@ -50,12 +97,10 @@ class Classifier(Task):
         return predictions[0] if is_single else predictions
 
     def _scores(self, logits: Tensor) -> Tensor:
-        extras, problem = self.config.extras, self.config.problem_type
-        # Where sentence-transformers records a cross-encoder's last step, today and earlier.
-        activation = extras.get("sentence_transformers", {}).get("activation_fn") or extras.get(
-            "sbert_ce_default_activation_function", ""
-        )
-        if problem == "regression" or activation.endswith("Identity"):
+        problem = self.config.problem_type
+        if activation := self.activation or _activation_in(self.config):
+            return ACTIVATIONS[activation](logits)
+        if problem == "regression":
             return logits
         if problem == "multi_label_classification" or logits.shape[1] == 1:
             return logits.sigmoid()
@@ -71,3 +116,13 @@ class Classifier(Task):
         return Prediction(
             labels[best], combined[best], dict(zip(labels.values(), combined, strict=True))
         )
+
+
+def _activation_in(config: BertConfig) -> str | None:
+    """Where earlier releases of sentence-transformers record it."""
+    newer = config.extras.get("sentence_transformers", {}).get("activation_fn")
+    return _class_name(newer or config.extras.get("sbert_ce_default_activation_function"))
+
+
+def _class_name(path: str | None) -> str | None:
+    return path.rpartition(".")[2] if path else None

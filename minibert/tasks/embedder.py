@@ -7,13 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from minibert.base import hub
-from minibert.base.files import PathLike
+from minibert.config import BertConfig
 from minibert.data.batches import Batch
 from minibert.model import BertModel
 from minibert.speed.heads import Reads, reading
-from minibert.tasks.pooling import Pooling
-from minibert.tasks.task import Array, Task, Texts, as_columns, average
+from minibert.tasks.pooling import SIMILARITIES, Pooling
+from minibert.tasks.task import Array, Locate, Task, Texts, as_columns, average
 from minibert.tokenizer import BertTokenizer
 
 
@@ -32,16 +31,20 @@ class Embedder(Task):
         self.pooling = pooling or Pooling()
         if self.pooling.max_length and not self.max_length:  # it overrules the tokenizer's limit
             self.max_length = min(self.pooling.max_length, model.config.max_position_embeddings)
-        self.dimension = model.config.hidden_size * len(self.pooling.modes)
+        self._width = model.config.hidden_size * len(self.pooling.modes)
+        self.dimension = min(self.pooling.dimension or self._width, self._width)
 
     @classmethod
-    def _saved_options(cls, name: PathLike, hub_options: dict[str, Any]) -> dict[str, Any]:
-        return {"pooling": Pooling.read(hub.locate(name, ["modules.json"], **hub_options))}
+    def _saved_options(cls, config: BertConfig, locate: Locate) -> dict[str, Any]:
+        return {"pooling": Pooling.read(locate)}
 
-    def __call__(self, texts: Texts, *, truncate: bool | None = None) -> Tensor:
+    def __call__(
+        self, texts: Texts, *, prompt_name: str | None = None, truncate: bool | None = None
+    ) -> Tensor:
         """A float32 vector on the CPU for a text, or [texts, dimension] for a list."""
         (column,), is_single = as_columns(texts)
-        column = [self.pooling.prompt + text for text in column]
+        prompt = self.pooling.prompt(prompt_name)
+        column = [prompt + text for text in column]
         if self.pooling.lowercase:
             column = [text.lower() for text in column]
         windower = self.windower(truncate)
@@ -54,11 +57,13 @@ class Embedder(Task):
             return self.pooling(hidden, batch["attention_mask"]).cpu().numpy()
 
         rows = list(map(average, groups, self.runner.run(groups, read)))
-        vectors = torch.from_numpy(np.array(rows, dtype=np.float32).reshape(-1, self.dimension))
+        vectors = torch.from_numpy(np.array(rows, dtype=np.float32).reshape(-1, self._width))
         if self.pooling.normalize:
             vectors = functional.normalize(vectors, dim=1)
+        vectors = vectors[:, : self.dimension].contiguous()
         return vectors[0] if is_single else vectors
 
     def similarity(self, query: str, texts: Texts) -> Tensor:
-        """The cosine between the query and each text."""
-        return functional.cosine_similarity(self(query), self(texts), dim=-1)
+        """How alike the query and each text are: the cosine, unless the checkpoint says else."""
+        measure = SIMILARITIES[self.pooling.similarity]
+        return measure(self(query, prompt_name="query"), self(texts, prompt_name="document"))

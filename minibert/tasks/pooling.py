@@ -1,15 +1,15 @@
 """From a vector for each token to one for a text, as a sentence-transformers checkpoint says."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from minibert.base.hub import read_json
-from minibert.errors import CheckpointError
+from minibert.base import layout
+from minibert.errors import CheckpointError, InputError
+from minibert.tasks.task import Locate
 
 # Each takes vectors [B, S, H] and the mask [B, S, 1].
 POOLERS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
@@ -21,6 +21,16 @@ POOLERS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     ),
 }
 FLAG_NAMES = {"cls_token": "cls", "max_tokens": "max", "mean_tokens": "mean"}  # in older files
+# Each takes one vector, [H], and others, [..., H]. Higher is more alike.
+SIMILARITIES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "cosine": lambda a, b: torch.cosine_similarity(a, b, dim=-1),
+    "dot": lambda a, b: b @ a,
+    "euclidean": lambda a, b: -(a - b).norm(dim=-1),
+    "manhattan": lambda a, b: -(a - b).abs().sum(dim=-1),
+}
+# Settings of sentence_bert_config.json that would change the vectors, and that minibert lacks.
+UNSUPPORTED = """query_length document_length query_expansion processing_kwargs model_args
+model_kwargs tokenizer_args processor_kwargs config_args config_kwargs"""
 
 
 @dataclass(frozen=True)
@@ -31,39 +41,70 @@ class Pooling:
     normalize: bool = False
     max_length: int | None = None
     lowercase: bool = False
-    prompt: str = ""  # put before every text
+    prompts: dict[str, str] = field(default_factory=dict)  # by name; one is put before each text
+    default_prompt_name: str | None = None
+    pools_prompt: bool = True
+    dimension: int | None = None  # the vectors are cut to this, after they are normalised
+    similarity: str = "cosine"
 
     def __call__(self, hidden: Tensor, mask: Tensor) -> Tensor:
         return torch.cat([POOLERS[mode](hidden, mask[..., None]) for mode in self.modes], dim=1)
 
+    def prompt(self, name: str | None) -> str:
+        """As in sentence-transformers, every checkpoint has a query and a document prompt."""
+        prompts = {"query": "", "document": ""} | self.prompts
+        name = self.default_prompt_name if name is None else name
+        if name is not None and name not in prompts:
+            raise InputError(f"there is no prompt {name!r}; use one of {', '.join(prompts)}")
+        prompt = (name and prompts[name]) or ""
+        if prompt and not self.pools_prompt:
+            raise CheckpointError(
+                "this checkpoint leaves its prompt out of the pooling (include_prompt), which "
+                "minibert cannot do; choose another"
+            )
+        return prompt
+
     @classmethod
-    def read(cls, folder: Path) -> "Pooling":
-        modules = read_json(folder / "modules.json", list)
-        if not modules:
+    def read(cls, locate: Locate) -> "Pooling":
+        folder = locate(["modules.json"], "")
+        if not (modules := layout.read_modules(folder)):
             return cls()
-        try:
-            kinds = [module["type"].rpartition(".")[2] for module in modules]
-            paths = [module["path"] for module in modules]
-        except (KeyError, TypeError, AttributeError) as error:
-            raise CheckpointError(f"{folder}/modules.json is malformed; replace it") from error
-        if kinds not in (["Transformer", "Pooling"], ["Transformer", "Pooling", "Normalize"]):
+        kinds, paths = zip(*modules, strict=True)
+        if kinds not in (("Transformer", "Pooling"), ("Transformer", "Pooling", "Normalize")):
             raise CheckpointError(
                 f"{folder} has the modules {', '.join(kinds)}, and minibert runs only "
                 "Transformer, Pooling and Normalize; choose another checkpoint"
             )
-        pooling = read_json(folder / Path(paths[1]).name / "config.json")
-        model = read_json(folder / "config_sentence_transformers.json")
-        text = read_json(folder / "sentence_bert_config.json")
-        modes = _modes(pooling)
-        prompt = (model.get("prompts") or {}).get(model.get("default_prompt_name"), "")
-        skips_prompt = prompt and not pooling.get("include_prompt", True)
-        if not modes or set(modes) - POOLERS.keys() or skips_prompt:
+
+        def settings(file: str, inner: str) -> dict[str, Any]:
+            return layout.read_json(locate([file], inner) / file)
+
+        model = settings("config_sentence_transformers.json", "")
+        text = settings("sentence_bert_config.json", paths[0])
+        pooling = settings("config.json", paths[1])
+        modes, similarity = _modes(pooling), model.get("similarity_fn_name") or "cosine"
+        lacking = [name for name in UNSUPPORTED.split() if text.get(name)]
+        if not modes or set(modes) - POOLERS.keys():
+            lacking.append(f"the pooling {pooling}")
+        if similarity not in SIMILARITIES:
+            lacking.append(f"the similarity {similarity}")
+        if text.get("transformer_task", "feature-extraction") != "feature-extraction":
+            lacking.append(f"the transformer_task {text['transformer_task']}")
+        if lacking:
             raise CheckpointError(
-                f"{folder} asks for the pooling {pooling}, and minibert has only "
-                f"{', '.join(POOLERS)}, over all tokens; choose another checkpoint"
+                f"{folder} asks for {lacking[0]}, which minibert lacks; choose another checkpoint"
             )
-        lowercase = bool(text.get("do_lower_case"))
-        return cls(modes, "Normalize" in kinds, text.get("max_seq_length"), lowercase, prompt)
+        return cls(
+            modes,
+            "Normalize" in kinds,
+            text.get("max_seq_length"),
+            bool(text.get("do_lower_case")),
+            model.get("prompts") or {},
+            model.get("default_prompt_name"),
+            pooling.get("include_prompt", True),
+            model.get("truncate_dim"),
+            similarity,
+        )
 
 
 def _modes(config: dict[str, Any]) -> tuple[str, ...]:

@@ -1,8 +1,10 @@
 """Windows through a model: sorted by length, batched, and returned in the caller's order."""
 
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -11,10 +13,11 @@ import torch
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.data.batches import Batch, collate, sorted_batches
 from minibert.data.windows import Window
+from minibert.errors import CheckpointError
 from minibert.speed.search import optimizations_of, optimize_sharing
 
 T = TypeVar("T")
-# Given the model, a batch and the numbers of its windows, a reader returns a result for each.
+# Given the model's call, a batch and the numbers of its windows, a reader gives each a result.
 Reader = Callable[[Any, Batch, list[int]], Iterable[T]]
 
 CPU_BATCH_TOKENS = 4096
@@ -55,13 +58,14 @@ class Runner:
         model = self.settled_model() if self._is_worth_optimizing(lengths) else self.model
         device = model.device
         overrides = {k: v for k, v in PLAIN_OUTPUTS.items() if getattr(model.config, k) != v}
+        call = partial(_finite_output, model)
         results: dict[int, T] = {}
         with _answering(model):
             for numbers in sorted_batches(
                 lengths, CPU_BATCH_TOKENS if device.type == "cpu" else GPU_BATCH_TOKENS
             ):
                 batch = collate([windows[number] for number in numbers], device) | overrides
-                results.update(zip(numbers, read(model, batch, numbers), strict=True))
+                results.update(zip(numbers, read(call, batch, numbers), strict=True))
                 if self.on_batch is not None:
                     self.on_batch(sum(lengths[number] for number in numbers) / total)
         in_order = map(results.pop, range(len(windows)))
@@ -79,6 +83,18 @@ class Runner:
     def _is_worth_optimizing(self, lengths: list[int]) -> bool:
         has_run, self._has_run = self._has_run, True
         return has_run or len(lengths) * max(lengths) > WORTH_OPTIMIZING
+
+
+def _finite_output(model: BertPreTrainedModel, **inputs: Any) -> Any:
+    """With NaN for scores, the first label would win and look like an answer."""
+    output = model(**inputs)
+    for values in output.values():
+        if values.numel() and not all(map(math.isfinite, values.aminmax())):
+            raise CheckpointError(
+                "the model's output is not finite; its weights hold NaN or infinity, so download "
+                "or train it again, or it overflowed, so use float32"
+            )
+    return output
 
 
 @contextmanager

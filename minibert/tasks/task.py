@@ -1,13 +1,15 @@
 """What every task class shares: loading, checking texts, and cutting them into windows."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
 
-from minibert.base import hub
+from minibert.base import hub, layout
 from minibert.base.defaults import CHECKPOINTS
 from minibert.base.files import PathLike
 from minibert.base.options import LONGEST_TEXT, check_precision, choose_device
@@ -22,6 +24,9 @@ from minibert.tokenizer.splitter import Offset
 
 Texts = str | Iterable[str]
 Array = np.ndarray[Any, Any]
+Locate = Callable[
+    [list[str], str], Path
+]  # the folder with these files, in a checkpoint's subfolder
 SomeTask = TypeVar("SomeTask", bound="Task")
 
 
@@ -70,8 +75,11 @@ class Task:
         check_precision(precision, device)
         name = CHECKPOINTS[cls.__name__] if name is None else name
         hub_options = hub.take_hub_options(options)
+        root = hub.locate(name, ["config.json"], **hub_options)
+        locate = partial(_locate_within, name, dict(hub_options))
+        hub_options["subfolder"] = _within(hub_options, layout.model_subfolder(root))
         config = BertConfig.from_pretrained(name, **hub_options)
-        options = cls._saved_options(name, hub_options) | options
+        options = cls._saved_options(config, locate) | options
         tokenizer = BertTokenizer.from_pretrained(name, **hub_options)
         model = cls.model_class.from_pretrained(name, config=config, **hub_options).to(device)
         task = cls(model, tokenizer, **options)
@@ -79,7 +87,7 @@ class Task:
         return task
 
     @classmethod
-    def _saved_options(cls, name: PathLike, hub_options: dict[str, Any]) -> dict[str, Any]:
+    def _saved_options(cls, config: BertConfig, locate: Locate) -> dict[str, Any]:
         """The constructor's options that a checkpoint's files decide."""
         return {}
 
@@ -101,6 +109,14 @@ class Task:
 
     def _ids(self, text: str) -> list[int]:
         return self.tokenizer.splitter().ids(text)
+
+
+def _within(hub_options: dict[str, Any], inner: str) -> str:
+    return "/".join(filter(None, [hub_options.get("subfolder"), inner]))
+
+
+def _locate_within(name: PathLike, options: dict[str, Any], needs: list[str], inner: str) -> Path:
+    return hub.locate(name, needs, **options | {"subfolder": _within(options, inner)})
 
 
 def check_vocabulary_fits(model: BertPreTrainedModel, tokenizer: BertTokenizer) -> None:

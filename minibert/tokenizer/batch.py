@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from minibert.errors import InputError
+from minibert.tokenizer.rows import check_side
 
 
 class TokenFacts(NamedTuple):
@@ -69,8 +70,7 @@ def pad_row(row: list[Any], width: int, filler: Any, side: str) -> list[Any]:
 
 def pad_columns(columns: dict[str, list[Any]], width: int, pad_id: int, side: str) -> None:
     """Pad, in place, the columns that have a value for each token."""
-    if side not in ("left", "right"):
-        raise InputError(f"padding_side must be 'left' or 'right', not {side!r}")
+    check_side(padding_side=side)
     fillers = {
         "input_ids": pad_id,
         "token_type_ids": 0,

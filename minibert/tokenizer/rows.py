@@ -55,6 +55,12 @@ def share_room(lengths: list[int], room: int, strategy: str) -> list[int]:
     return [shorter, room - shorter] if lengths[0] <= lengths[1] else [room - shorter, shorter]
 
 
+def check_side(**sides: str) -> None:
+    for name, side in sides.items():
+        if side not in ("left", "right"):
+            raise InputError(f"{name} must be 'left' or 'right', not {side!r}")
+
+
 class Truncation(NamedTuple):
     strategy: str
     max_length: int
@@ -71,6 +77,7 @@ class Truncation(NamedTuple):
         strategy = "longest_first" if strategy is True else strategy
         if strategy not in STRATEGIES:
             raise InputError(f"truncation must be True or one of {STRATEGIES}, not {strategy!r}")
+        check_side(truncation_side=side)
         return cls(strategy, max_length, side, overlap, keep_overflow)
 
     def cuts(self, lengths: list[int], special_count: int) -> Sequence[Cuts]:

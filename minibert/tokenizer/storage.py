@@ -1,12 +1,12 @@
 """Reading and writing a checkpoint's tokenizer files, in the forms that transformers uses."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 from minibert.base.files import write_json
-from minibert.base.hub import read_json
+from minibert.base.layout import read_json
 from minibert.errors import CheckpointError
-from minibert.tokenizer.vocabulary import AddedToken, Vocabulary
+from minibert.tokenizer.vocabulary import UNSUPPORTED_FLAGS, AddedToken, Vocabulary
 from minibert.tokenizer.wordpiece import CONTINUATION, LONGEST_WORD
 
 SPECIAL_TOKENS = ("unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
@@ -20,7 +20,12 @@ SETTINGS = (
     "truncation_side",
     "split_special_tokens",
     "clean_up_tokenization_spaces",
+    "model_input_names",
 )
+# transformers' classes that split and frame text as BERT's does. Some leave out the segment ids.
+WITH_SEGMENTS = ("Bert", "ConvBert", "Electra", "LayoutLM", "Lxmert", "MobileBert", "SqueezeBert")
+FROM_THE_FILE = ("PreTrained", "TokenizersBackend")  # these do whatever tokenizer.json says
+WITHOUT_SEGMENTS = ("DistilBert", *FROM_THE_FILE)
 # Our settings, and their names in tokenizer.json.
 NORMALIZER_NAMES = {
     "do_lower_case": "lowercase",
@@ -47,33 +52,72 @@ def pieces_by_id(ids: dict[str, int]) -> list[str]:
     return pieces
 
 
-def read_tokenizer(folder: Path) -> tuple[list[str], dict[str, Any], dict[int, AddedToken]]:
-    """A checkpoint's pieces, its settings, and its added tokens by id."""
-    config = read_json(folder / "special_tokens_map.json") | read_json(
-        folder / "tokenizer_config.json"
-    )
+class Saved(NamedTuple):
+    pieces: list[str]
+    settings: dict[str, Any]
+    added: dict[int, AddedToken]  # by id
+    declared: list[str]  # more special tokens, which may have no id yet
+
+
+def read_tokenizer(folder: Path) -> Saved:
+    files = [read_json(folder / x) for x in ("special_tokens_map.json", "tokenizer_config.json")]
+    config, model = files[0] | files[1], read_json(folder / "config.json")
     whole = read_json(folder / "tokenizer.json")  # its padding and truncation are not settings
     try:
-        _check_kind(folder, config, whole)
-        pieces = _read_vocabulary(folder, whole)
-        return pieces, _read_settings(folder, config, whole), _read_added(folder, config, whole)
+        name = config.get("tokenizer_class") or model.get("tokenizer_class") or "BertTokenizer"
+        kind = name.removesuffix("Fast").removesuffix("Tokenizer")
+        if kind not in WITH_SEGMENTS + WITHOUT_SEGMENTS or config.get("auto_map"):
+            _refuse(folder, f"the tokenizer class {config.get('auto_map') or name}")
+        settings = _read_settings(config, whole, kind, model.get("max_position_embeddings", 512))
+        if whole:
+            _check_steps(folder, whole, settings if kind in FROM_THE_FILE else None)
+        declared = list(dict.fromkeys(token for file in files for token in _declared(file)))
+        added = _read_added(folder, config, whole, declared)
+        return Saved(_read_vocabulary(folder, whole), settings, added, declared)
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise CheckpointError(
             f"the tokenizer files in {folder} are malformed ({error!r}); fix or replace them"
         ) from error
 
 
-def _check_kind(folder: Path, config: dict[str, Any], whole: dict[str, Any]) -> None:
-    normalizer = (whole.get("normalizer") or {}).get("type") if whole else "BertNormalizer"
-    algorithm = whole.get("model", {}).get("type", "WordPiece")
-    other = [
-        algorithm != "WordPiece" and algorithm,
-        normalizer != "BertNormalizer" and f"{normalizer} normalizer",
-        config.get("word_tokenizer_type", "basic") != "basic" and config["word_tokenizer_type"],
-        config.get("subword_tokenizer_type") not in (None, "wordpiece") and "character",
+def _refuse(folder: Path, what: str) -> NoReturn:
+    raise CheckpointError(f"{folder} has {what}, and minibert has only BERT's; choose another")
+
+
+def _check_steps(folder: Path, whole: dict[str, Any], settings: dict[str, Any] | None) -> None:
+    """Given the `settings`, also check what transformers' own BertTokenizer would ignore."""
+    expected: list[tuple[str, str, Any]] = [
+        ("model", "type", "WordPiece"),
+        ("model", "continuing_subword_prefix", CONTINUATION),
+        ("normalizer", "type", "BertNormalizer"),
+        ("pre_tokenizer", "type", "BertPreTokenizer"),
     ]
-    if kind := next(filter(None, other), None):
-        raise CheckpointError(f"{folder} has a {kind} tokenizer; use one with BERT's WordPiece")
+    if settings is not None:
+        expected += [
+            ("model", "max_input_chars_per_word", LONGEST_WORD),
+            ("model", "unk_token", settings.get("unk_token", "[UNK]")),
+            ("normalizer", "clean_text", True),
+        ]
+    for step, key, value in expected:
+        found = whole[step].get(key, value) if whole.get(step) else None
+        if found != value:
+            _refuse(folder, f"a tokenizer whose {step} has the {key} {found!r}")
+    if settings is not None:
+        cls, sep = settings.get("cls_token", "[CLS]"), settings.get("sep_token", "[SEP]")
+        rows = [(cls, 0), ("A", 0), (sep, 0), ("B", 1), (sep, 1)]
+        if _rows(whole.get("post_processor") or {}) != [rows[:3], rows]:
+            _refuse(folder, "a tokenizer whose post_processor frames texts in another way")
+
+
+def _rows(processor: dict[str, Any]) -> list[list[tuple[str, int]]]:
+    """How a post-processor lays out one text and a pair: each part, and its segment."""
+    if processor.get("type") == "BertProcessing":
+        cls, sep = processor["cls"][0], processor["sep"][0]
+        return [[(cls, 0), ("A", 0), (sep, 0)], [(cls, 0), ("A", 0), (sep, 0), ("B", 1), (sep, 1)]]
+    return [
+        [(part["id"], part["type_id"]) for each in processor.get(row, []) for part in each.values()]
+        for row in ("single", "pair")
+    ]
 
 
 def _read_vocabulary(folder: Path, whole: dict[str, Any]) -> list[str]:
@@ -86,25 +130,38 @@ def _read_vocabulary(folder: Path, whole: dict[str, Any]) -> list[str]:
     return pieces
 
 
-def _read_settings(folder: Path, config: dict[str, Any], whole: dict[str, Any]) -> dict[str, Any]:
-    normalizer = whole.get("normalizer", {})
-    settings = {
-        ours: normalizer[its] for ours, its in NORMALIZER_NAMES.items() if its in normalizer
-    }
-    settings |= {name: config[name] for name in SETTINGS if config.get(name) is not None}
+def _read_settings(
+    config: dict[str, Any], whole: dict[str, Any], kind: str, positions: int
+) -> dict[str, Any]:
+    normalizer = whole.get("normalizer") or {}
+    in_file = {ours: normalizer[its] for ours, its in NORMALIZER_NAMES.items() if its in normalizer}
+    stated = {name: config[name] for name in SETTINGS if config.get(name) is not None}
+    settings = stated | in_file if kind in FROM_THE_FILE else in_file | stated
+    if kind in WITHOUT_SEGMENTS:
+        settings.setdefault("model_input_names", ["input_ids", "attention_mask"])
     for name in settings.keys() & SPECIAL_TOKENS:
         settings[name] = _content(settings[name])
     if settings.get("model_max_length", 1e30) > 1e9:  # transformers writes 1e30 for "unknown"
-        positions = read_json(folder / "config.json").get("max_position_embeddings", 512)
         settings["model_max_length"] = positions
     return settings
 
 
+def _declared(file: dict[str, Any]) -> list[str]:
+    """The special tokens that a file names besides BERT's five, such as its bos_token."""
+    tokens = [
+        value
+        for name, value in file.items()
+        if name.endswith("_token") and name not in SPECIAL_TOKENS and isinstance(value, str | dict)
+    ]
+    for name in ("additional_special_tokens", "extra_special_tokens"):
+        more = file.get(name) or []
+        tokens += more.values() if isinstance(more, dict) else more
+    return list(map(_content, tokens))
+
+
 def _read_added(
-    folder: Path, config: dict[str, Any], whole: dict[str, Any]
+    folder: Path, config: dict[str, Any], whole: dict[str, Any], special: list[str]
 ) -> dict[int, AddedToken]:
-    extra = config.get("additional_special_tokens") or config.get("extra_special_tokens") or []
-    special = set(map(_content, extra))
     entries = {
         index: {"content": content, "special": content in special}
         for content, index in read_json(folder / "added_tokens.json").items()
@@ -113,14 +170,15 @@ def _read_added(
     entries |= {int(key): entry for key, entry in config.get("added_tokens_decoder", {}).items()}
     added = {}
     for index, entry in sorted(entries.items()):
-        if any(entry.get(flag) for flag in ("single_word", "lstrip", "rstrip")):
+        if any(map(entry.get, UNSUPPORTED_FLAGS)):
             raise CheckpointError(
                 f"{folder} sets single_word, lstrip or rstrip on {entry['content']!r}, which "
                 "minibert does not support; set them to false in the tokenizer files"
             )
         is_special = entry.get("special", False)
+        normalized = entry.get("normalized", not is_special)
         added[index] = AddedToken(
-            entry["content"], is_special, entry.get("normalized", not is_special)
+            entry["content"], is_special or entry["content"] in special, normalized
         )
     return added
 
@@ -130,7 +188,7 @@ def _content(token: str | dict[str, str]) -> str:
 
 
 def write_tokenizer(folder: Path, vocabulary: Vocabulary, settings: dict[str, Any]) -> None:
-    flags = {"single_word": False, "lstrip": False, "rstrip": False}
+    flags = dict.fromkeys(UNSUPPORTED_FLAGS, False)
     added = {index: token._asdict() | flags for index, token in sorted(vocabulary.added.items())}
     cls, sep = (
         [settings[name], vocabulary.ids[settings[name]]] for name in ("cls_token", "sep_token")

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from minibert.base import hub
+from minibert.base import hub, layout
 from minibert.base.files import PathLike, staged_folder
 from minibert.errors import CheckpointError, InputError
 from minibert.tokenizer import storage
 from minibert.tokenizer.batch import BatchEncoding, pad_columns, to_tensors
 from minibert.tokenizer.encoder import Encoder, group_texts
 from minibert.tokenizer.normalizer import Normalizer
-from minibert.tokenizer.rows import Truncation
+from minibert.tokenizer.rows import Truncation, check_side
 from minibert.tokenizer.splitter import Splitter
-from minibert.tokenizer.vocabulary import AddedToken, Vocabulary
+from minibert.tokenizer.vocabulary import UNSUPPORTED_FLAGS, AddedToken, Vocabulary
 from minibert.tokenizer.wordpiece import CONTINUATION
 
 CLITICS = (".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re")  # decoded with no space before
@@ -27,8 +27,6 @@ class BertTokenizer:
     Unless told, it lowercases if the vocabulary has no capitals, and strips accents if it
     lowercases.
     """
-
-    model_input_names = ("input_ids", "token_type_ids", "attention_mask")
 
     def __init__(
         self,
@@ -47,7 +45,9 @@ class BertTokenizer:
         truncation_side: str = "right",
         split_special_tokens: bool = False,
         clean_up_tokenization_spaces: bool = False,
+        model_input_names: Sequence[str] = ("input_ids", "token_type_ids", "attention_mask"),
     ) -> None:
+        check_side(padding_side=padding_side, truncation_side=truncation_side)
         if isinstance(vocab, str | os.PathLike):
             vocab = storage.read_pieces(Path(vocab))
         pieces = storage.pieces_by_id(vocab) if isinstance(vocab, dict) else list(vocab)
@@ -63,6 +63,7 @@ class BertTokenizer:
         self.truncation_side = truncation_side
         self.split_special_tokens = split_special_tokens
         self.clean_up_tokenization_spaces = clean_up_tokenization_spaces
+        self.model_input_names = list(model_input_names)
 
         self.vocabulary = Vocabulary(pieces)
         self.normalizer = Normalizer(do_lower_case, strip_accents, tokenize_chinese_chars)
@@ -76,8 +77,9 @@ class BertTokenizer:
     @classmethod
     def from_pretrained(cls, name: PathLike, **options: Any) -> "BertTokenizer":
         """Load from a Hub name or a folder. Options are the Hub's, or override the settings."""
-        folder = hub.locate(name, hub.VOCABULARY_FILES, **hub.take_hub_options(options))
-        pieces, settings, added = storage.read_tokenizer(folder)
+        needs = ["config.json", *layout.TOKENIZER_FILES]
+        folder = hub.locate(name, needs, **hub.take_hub_options(options))
+        pieces, settings, added, declared = storage.read_tokenizer(folder)
         tokenizer = cls(pieces, **settings | options)
         for saved_id, token in added.items():
             if tokenizer._add(token) != saved_id:
@@ -85,11 +87,12 @@ class BertTokenizer:
                     f"{name} gives {token.content!r} the id {saved_id}, which does not follow "
                     "from its vocabulary; fix or replace the tokenizer files"
                 )
+        tokenizer.add_tokens(declared, special_tokens=True)
         return tokenizer
 
     def save_pretrained(self, folder: PathLike) -> None:
         settings = {name: getattr(self, name) for name in storage.SETTINGS}
-        with staged_folder(folder) as scratch:
+        with staged_folder(folder, stale=layout.TOKENIZER_FILES) as scratch:
             storage.write_tokenizer(scratch, self.vocabulary, settings)
 
     # Text to ids
@@ -109,7 +112,7 @@ class BertTokenizer:
         max_length: int | None = None,
         stride: int = 0,
         return_overflowing_tokens: bool = False,
-        return_token_type_ids: bool = True,
+        return_token_type_ids: bool | None = None,
         return_attention_mask: bool = True,
         return_special_tokens_mask: bool = False,
         return_offsets_mapping: bool = False,
@@ -121,6 +124,13 @@ class BertTokenizer:
             truncation = max_length is not None and not padding
         if max_length is None:
             max_length = self.model_max_length
+        if return_token_type_ids is None:
+            return_token_type_ids = "token_type_ids" in self.model_input_names
+        if truncation not in (False, "do_not_truncate") and max_length % (pad_to_multiple_of or 1):
+            raise InputError(
+                f"max_length is {max_length}, so padding to a multiple of {pad_to_multiple_of} "
+                "would pass it; make it such a multiple"
+            )
         encoder = Encoder(
             self.splitter(split_special_tokens),
             [self.cls_token_id, self.sep_token_id] if add_special_tokens else [],
@@ -283,14 +293,24 @@ class BertTokenizer:
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
         return 3 if pair else 2
 
-    def add_tokens(self, new_tokens: str | Iterable[str], special_tokens: bool = False) -> int:
-        """Add tokens that are never split, and return how many ids are new.
+    def add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
+        """Add tokens that are never split, and return how many ids are new. Each is a string, or
+        one of transformers' AddedToken.
 
         Follow it with `model.resize_token_embeddings(len(tokenizer))`.
         """
         size = len(self)
-        for content in [new_tokens] if isinstance(new_tokens, str) else filter(None, new_tokens):
-            self._add(AddedToken(content, special_tokens, normalized=not special_tokens))
+        is_one = isinstance(new_tokens, str) or hasattr(new_tokens, "content")
+        for token in filter(None, [new_tokens] if is_one else new_tokens):
+            content = getattr(token, "content", token)
+            has_flag = any(getattr(token, flag, None) is True for flag in UNSUPPORTED_FLAGS)
+            if not isinstance(content, str) or has_flag:
+                raise InputError(
+                    f"cannot add {token!r:.60}; pass a string, with none of {UNSUPPORTED_FLAGS}"
+                )
+            special = special_tokens or getattr(token, "special", False)
+            if content:
+                self._add(AddedToken(content, special, getattr(token, "normalized", not special)))
         return len(self) - size
 
     def add_special_tokens(self, tokens: Mapping[str, Iterable[str]]) -> int:

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from minibert.tokenizer.wordpiece import CONTINUATION
 
+UNSUPPORTED_FLAGS = ("single_word", "lstrip", "rstrip")  # of transformers' AddedToken
+
 
 class AddedToken(NamedTuple):
     """A token that is looked for in the text before WordPiece runs, and never split."""

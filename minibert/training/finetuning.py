@@ -1,6 +1,6 @@
 """finetune(): from a checkpoint and a labelled file to a model for that task."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from minibert.base.files import PathLike
 from minibert.base.options import choose_device
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import BertConfig
+from minibert.data.columns import Choice
 from minibert.data.labelled import read_labelled
 from minibert.data.lines import Source
 from minibert.data.windows import Windower
@@ -27,9 +28,13 @@ def finetune(
     *,
     eval: PathLike | None = None,
     task: str | None = None,
-    column: str | None = None,
-    pair_column: str | None = None,
-    label_column: str | Sequence[str] | None = None,
+    column: Choice = None,
+    pair_column: Choice = None,
+    label_column: Choice | Sequence[Choice] = None,
+    header_line: int | None = None,
+    quotes: str | None = None,
+    skip_labels: Collection[object] = (),
+    keep_labels: Collection[object] = (),
     encoding: str = "utf-8",
     device: str | torch.device | None = None,
     resume: bool = False,
@@ -39,12 +44,10 @@ def finetune(
 ) -> list[Epoch]:
     """Train, save to `output`, and return each epoch's metrics. `settings` are Recipe's."""
     recipe, device = Recipe(**settings), choose_device(device)
-    run = Run(output, resume, overwrite, on_epoch)
-    columns = (column, pair_column, label_column)
-    dataset = read_labelled(Source(train, encoding), task, *columns)
-    held_out = (
-        None if eval is None else read_labelled(Source(eval, encoding), dataset.task, *columns)
-    )
+    run = Run(output, resume, overwrite, on_epoch, [train, eval])
+    table = column, pair_column, label_column, header_line, quotes, skip_labels, keep_labels
+    dataset = read_labelled(Source(train, encoding), task, *table)
+    held_out = None if eval is None else read_labelled(Source(eval, encoding), dataset.task, *table)
     kind = OBJECTIVES[dataset.task]
     labels, problem_type = kind.head_settings(dataset, held_out)
 
@@ -60,7 +63,8 @@ def finetune(
         objective = kind(
             dataset, held_out, list(bert.config.id2label.values()), Windower(tokenizer, length)
         )
-        return train_and_save(bert, tokenizer, objective, recipe, run, device, str(model))
+        summary = "\n".join(each.describe() for each in (dataset, held_out) if each)
+        return train_and_save(bert, tokenizer, objective, recipe, run, device, str(model), summary)
 
 
 def _with_head(

@@ -2,6 +2,7 @@
 
 import math
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -84,12 +85,16 @@ def train_and_save(
     run: Run,
     device: torch.device,
     origin: str,
+    summary: str = "",
 ) -> list[Epoch]:
     """Train unless this very run has finished before, and return its history."""
     sizes = {name: getattr(model.config, name) for name in LARGEST}
     facts = {"model": origin, "sizes": sizes, "data": objective.fingerprint}
-    with join_process_group(device) as group:
-        if run.begin(recipe, group.is_main, **facts):
+    facts["labels"] = list(model.config.id2label.values())
+    with join_process_group(device) as group, run.begun(recipe, group.is_main, **facts) as has_work:
+        if has_work:
+            if summary and group.is_main:
+                print(summary, file=sys.stderr, flush=True)
             train(model, objective, recipe, run, group)
             run.finish(model, tokenizer)
         group.sum(0)  # no process returns before the model is saved

@@ -171,8 +171,8 @@ def pretrain(
     """Go on training `model` on plain text. With a `config`, start from random weights instead,
     and take only the tokenizer from `model`. `settings` are Recipe's."""
     recipe, device = Recipe(**{**PRETRAINING_DEFAULTS, **settings}), choose_device(device)
-    run = Run(output, resume, overwrite, on_epoch)
-    paths = [train] if isinstance(train, str | os.PathLike) else train
+    paths = [train] if isinstance(train, str | os.PathLike) else list(train)
+    run = Run(output, resume, overwrite, on_epoch, [*paths, eval])
     sources = [Source(path, encoding) for path in paths]
     held_out_sources = [] if eval is None else [Source(eval, encoding)]
 

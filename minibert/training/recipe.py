@@ -1,6 +1,7 @@
 """How to train."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
 from typing import Any
 
 from minibert.base.options import check_positive
@@ -28,6 +29,15 @@ class Recipe:
     save_every: int = 500  # steps
 
     def __post_init__(self) -> None:
+        for field in fields(self):  # NumPy's numbers would seed differently, and could not be saved
+            value = getattr(self, field.name)
+            kind: Any = int if field.default is None else type(field.default)
+            if kind in (int, float) and not isinstance(value, Integral if kind is int else Real):
+                if value is not field.default:
+                    number = "a whole number" if kind is int else "a number"
+                    raise InputError(f"{field.name} must be {number}, not {value!r}")
+            else:
+                object.__setattr__(self, field.name, kind(value))
         positive = (
             "epochs",
             "learning_rate",

@@ -4,7 +4,7 @@ and is scored through that class, so training and inference cannot drift apart."
 from abc import abstractmethod
 from bisect import bisect_left, bisect_right
 from functools import lru_cache
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, chain
 from typing import Any, ClassVar
 
 from minibert.data import metrics
@@ -102,9 +102,9 @@ class Classes(Supervised):
             else {k for k, v in each.scores.items() if v > 0.5}
             for each in found
         ]
-        return metrics.class_metrics(
-            *([set(map(str.casefold, row)) for row in rows] for rows in (chosen, right))
-        )
+        right = [{self.labels[self.label_ids[x.casefold()]] for x in row} for row in right]
+        # Of two classes, papers report the F1 of the positive one. Only the user knows which it is.
+        return metrics.class_metrics(chosen, right, self.labels if len(self.labels) == 2 else ())
 
 
 class Entities(Supervised):
@@ -120,7 +120,8 @@ class Entities(Supervised):
         return ["O", *(f"{prefix}-{kind}" for kind in kinds for prefix in "BI")], None
 
     def row_examples(self, row: Any) -> list[Example]:
-        ids, starts = self._pieces(row.words)
+        pieces = list(map(self.ids, row.words))
+        ids, starts = list(chain(*pieces)), list(accumulate(map(len, pieces), initial=0))
         tags = ["O"] * len(ids)
         for kind, first, stop in tag_spans(row.tags):
             for token in range(starts[first], starts[stop]):
@@ -136,23 +137,10 @@ class Entities(Supervised):
         ]
 
     def evaluate(self, model: Any) -> metrics.Metrics:
-        sentences = [self._pieces(row.words) for row in self.scored_rows]
-        scores = self.reader(model).tag_probabilities([ids for ids, _ in sentences])
-        names = [label.upper() for label in self.labels]
-        found = [
-            [
-                names[rows[start].argmax()] if start < stop else "O"
-                for start, stop in pairwise(starts)
-            ]
-            for (_, starts), rows in zip(sentences, scores, strict=True)
-        ]
+        tagged = self.reader(model).word_tags([row.words for row in self.scored_rows])
+        found = [[tag.upper() for tag in tags] for tags, _ in tagged]
         right = [[tag.upper() for tag in row.tags] for row in self.scored_rows]
         return metrics.entity_metrics(found, right)
-
-    def _pieces(self, words: list[str]) -> tuple[list[int], list[int]]:
-        """A sentence's ids; and the token at which each word starts, and then their number."""
-        of_words = list(map(self.ids, words))
-        return list(chain(*of_words)), list(accumulate(map(len, of_words), initial=0))
 
 
 class Answers(Supervised):
@@ -167,7 +155,7 @@ class Answers(Supervised):
         self.longest_question = max(windower.max_length // 2, QUESTION_TOKENS)
         self.tokenize = lru_cache(maxsize=1)(windower.tokenizer.splitter().ids_and_offsets)
         ids = windower.tokenizer.splitter().ids
-        for source, _, rows in filter(None, (train, held_out)):
+        for source, _, rows, *_ in filter(None, (train, held_out)):
             for question, *_ in rows:
                 try:
                     windower.question(ids(question), [], self.longest_question)

@@ -77,6 +77,26 @@ def test_a_pickled_checkpoint(folder):
     assert_loads_whole(folder)
 
 
+@pytest.mark.parametrize(
+    ("tied", "stored"),
+    [(True, ["weight"]), (True, ["bias"]), (False, ["weight"]), (False, ["weight", "bias"])],
+)
+def test_a_decoder_that_is_stored_apart(folder, tmp_path, tied, stored):
+    decoder = torch.nn.Linear(32, BertConfig.from_pretrained(folder).vocab_size).state_dict()
+    edit_weights(folder, lambda x: x | {f"cls.predictions.decoder.{k}": decoder[k] for k in stored})
+    edit_config(folder, tie_word_embeddings=tied)
+    batch = random_batch([6])
+    expected = reference(folder, "BertForMaskedLM")(**batch).logits
+    BertForMaskedLM.from_pretrained(folder).save_pretrained(tmp_path)
+    for each in (folder, tmp_path):
+        assert gap(BertForMaskedLM.from_pretrained(each)(**batch).logits, expected) < 1e-5
+
+
+def test_what_an_earlier_release_saved_with_an_auto_map_still_loads(folder):
+    edit_config(folder, auto_map={"AutoModel": "own.Bert"})
+    assert_loads_whole(folder)
+
+
 def test_a_pickle_never_runs_code(folder):
     class MakesAFolder:
         def __reduce__(self):
@@ -129,6 +149,7 @@ def test_a_bad_weight_is_named(folder, change):
         ({"model_type": "roberta"}, "roberta"),
         ({"without": ["model_type"], "architectures": ["RobertaModel"]}, "RobertaModel"),
         ({"position_embedding_type": "relative_key"}, "relative_key"),
+        ({"auto_map": {"AutoModel": "own.Bert"}, "transformers_version": "4.30"}, "auto_map"),
         ({"is_decoder": True}, "is_decoder"),
         ({"hidden_act": "mish"}, "mish"),
         ({"hidden_size": "big"}, "hidden_size"),
@@ -241,5 +262,5 @@ def test_the_hub_is_asked_only_for_what_is_needed_and_only_once(tmp_path, monkey
             ).config.hidden_size
             == 128
         )
-    shutil.rmtree(snapshot.parent.parent / "trees")  # as transformers leaves a cache
+    shutil.rmtree(snapshot.parent.parent / "trees", ignore_errors=True)  # older releases have none
     assert len(BertTokenizer.from_pretrained(SMALL, cache_dir=tmp_path)) == 30522

@@ -1,14 +1,17 @@
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from minibert import Embedder
-from minibert.cli import rows
+from minibert import BertForSequenceClassification, Embedder
+from minibert.base.terminal import json_line
+from minibert.cli import main, rows
 
 COMMANDS = """tokenize fill-mask next-sentence embed similarity classify ner answer
 explain plot attention finetune pretrain parity download"""
@@ -82,27 +85,93 @@ def test_output_row_n_belongs_to_input_row_n(run, cli, checkpoints, file, comman
 
 
 @pytest.mark.parametrize(
-    ("name", "content", "options"),
+    ("name", "content", "options", "lines"),
     [
-        ("a.CSV", 'id;Text \n1;"good; film"\n\n2;bad\n', []),
-        ("a.jsonl", '{"text": "good; film"}\n{"text": "bad"}', []),
-        ("a.txt", "x\ty\ngood; film\t1\nbad\t2", ["--column", "X"]),
-        ("a.txt", "good; film\nbad".encode("utf-16"), ["--encoding", "utf-16"]),
+        ("a.CSV", 'id;Text \n1;"good; film"\n\n2;bad\n', [], [2, 4]),
+        ("a.jsonl", '{"text": "good; film"}\n{"text": "bad"}', [], [1, 2]),
+        ("a.json", '{"text": "good; film"}\n{"text": "bad"}', [], [1, 2]),
+        ("a.json", '[\n{"text": "good; film"},\n{"text": "bad"}]', [], [2, 3]),
+        ("a.tsv", "1\tgood; film\n2\tbad", ["--column", "2"], [1, 2]),
+        ("a.txt", "x\ty\ngood; film\t1\nbad\t2", ["--column", "X"], [2, 3]),
+        ("a.txt", "good; film\nbad".encode("utf-16"), ["--encoding", "utf-16"], [1, 2]),
     ],
 )
-def test_tables_give_what_arguments_give(run, file, name, content, options):
-    assert run("classify", "--input", file(content, name), *options) == run(
-        "classify", "good; film", "bad"
-    )
+def test_tables_give_what_arguments_give(run, file, name, content, options, lines):
+    records = run("classify", "--input", file(content, name), *options)
+    assert [record.pop("line") for record in records] == lines
+    assert records == run("classify", "good; film", "bad")
 
 
 def test_pairs_from_a_table(run, file):
     path = file("premise,hypothesis\ncat,dog\n", "a.csv")
-    assert (
-        run("classify", "--input", path)
-        == run("classify", "cat", "--pair", "dog")
-        != run("classify", "cat")
-    )
+    (found,), (paired,) = run("classify", "--input", path), run("classify", "cat", "--pair", "dog")
+    assert found["scores"] == paired["scores"] != run("classify", "cat")[0]["scores"]
+
+
+@pytest.fixture
+def piped(monkeypatch):
+    def piped(content):
+        reader, writer = os.pipe()
+        os.write(writer, content.encode())
+        os.close(writer)
+        monkeypatch.setattr(sys, "stdin", open(reader))  # noqa: SIM115
+
+    return piped
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "texts"),
+    [
+        ("id,feedback\n1,good\n", ["--column", "feedback"], ["good"]),
+        ('{"text": "good"}\n', [], ["good"]),
+        ("text\ngood\n", ["--no-header"], ["text", "good"]),
+        ("The style, content, and the tone\n", [], ["The style, content, and the tone"]),
+        ("{a} [b]\n", [], ["{a} [b]"]),
+    ],
+)
+def test_what_a_pipe_holds(run, piped, content, options, texts):
+    piped(content)
+    assert [record["text"] for record in run("classify", *options)] == texts
+
+
+@pytest.mark.parametrize("header", ["text", "id,feedback", "Review text;Text", "text, label"])
+def test_a_piped_header_is_not_scored(cli, piped, header):
+    piped(f"{header}\nmore\n")
+    assert "--column NAME" in cli("classify", "--model", "./missing", fails=True)
+
+
+@pytest.mark.parametrize(("start", "options"), [("", []), ("n,text\n1,", ["--column", "text"])])
+def test_a_slow_pipe_gets_each_answer_before_it_goes_on(checkpoints, start, options):
+    command = [*MINIBERT, "classify", "--model", checkpoints["classify"], *options]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process, ThreadPoolExecutor(1) as pool:
+        try:
+            print(f"{start}great", file=process.stdin, flush=True)
+            assert pool.submit(process.stdout.readline).result(timeout=120).endswith("great\n")
+        finally:
+            process.stdin.close()
+        assert process.wait() == 0
+
+
+@pytest.mark.parametrize(
+    ("command", "bad_row"),
+    [("classify", b"caf\xe9"), ("answer", b"who " * 70 + b"\tgo"), ("answer", b"no tab")],
+)
+def test_the_results_before_a_bad_row_are_printed(capsys, checkpoints, file, command, bad_row):
+    path = file(b"who\tanna\n" * 3000 + bad_row + b"\nwho\tbob\n")
+    assert main([command, "--model", str(checkpoints[command]), "--input", str(path)]) == 1
+    out, err = capsys.readouterr()
+    assert out.count("\n") == 3000 and "line 3001" in err
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_a_weight_that_is_not_finite_is_an_error(cli, checkpoints, tmp_path, precision):
+    model = BertForSequenceClassification.from_pretrained(checkpoints["classify"])
+    model.bert.encoder.layer[0].output.dense.weight.data[3, 3] = float("nan")
+    model.save_pretrained(shutil.copytree(checkpoints["classify"], tmp_path / "broken"))
+    options = "--model", tmp_path / "broken", "--precision", precision, "--json"
+    assert "not finite" in cli("classify", "hi", *options, fails=True)
+    assert json_line({"gap": [float("nan"), float("inf")]}) == '{"gap": [null, null]}'
 
 
 def test_embed_writes_a_matrix(run, file, checkpoints, tmp_path):

@@ -5,10 +5,8 @@ import io
 import json
 
 import pytest
-from hypothesis import given, strategies as st
 
 from minibert import FileFormatError
-from minibert.data import tables
 from minibert.data.labelled import read_labelled
 from minibert.data.lines import Source
 
@@ -48,21 +46,6 @@ def test_one_table_saved_in_many_ways(read, content):
     ]
 
 
-@pytest.mark.parametrize(
-    ("content", "texts"),
-    [
-        ("text\nfine\nFirst, it broke\nlast", ["fine", "First, it broke", "last"]),
-        ("Review\nid,text\n1,fine\n", ["fine"]),
-    ],
-)
-def test_a_header_is_told_from_a_title_and_from_a_row(tmp_path, content, texts):
-    (tmp_path / "a.csv").write_text(content)
-    assert [
-        text
-        for _, (text,) in tables.read_table(Source(tmp_path / "a.csv"), [tables.text_column(None)])
-    ] == texts
-
-
 def test_quote_marks_in_a_glue_file_stay_text(read):
     texts = ['"an open quote', "plain", '"whole"', 'closes here"', "a\u2028b\x0cc"]
     for layout in ("{text}\t{label}\n", "{label}\t{text}\n"):
@@ -73,35 +56,87 @@ def test_quote_marks_in_a_glue_file_stay_text(read):
         assert [row.texts[0] for row in read(content, "a.tsv").rows] == texts
 
 
-@pytest.mark.parametrize("separator", ",;\t")
-@pytest.mark.parametrize("order", [1, -1])
-@given(texts=st.lists(st.text('ab ,;"\n', max_size=8).map("a{}b".format), min_size=1, max_size=4))
-def test_whatever_a_spreadsheet_writes(tmp_path_factory, separator, order, texts):
-    saved = io.StringIO()
-    csv.writer(saved, delimiter=separator).writerows(
-        row[::order] for row in [["text", "label"], *([t, "x"] for t in texts)]
-    )
-    path = tmp_path_factory.getbasetemp() / "sheet.csv"
-    path.write_bytes(saved.getvalue().encode())
-    assert [
-        text for _, (text,) in tables.read_table(Source(path), [tables.text_column(None)])
-    ] == texts
+@pytest.fixture
+def read_labels(read):
+    def read_labels(labels, **options):
+        saved = io.StringIO()
+        csv.writer(saved).writerows([["text", "label"], *(["hi", label] for label in labels)])
+        dataset = read(saved.getvalue(), **options)
+        return dataset.task, [row.label for row in dataset.rows]
+
+    return read_labels
+
+
+CLASSES, SEVERAL = {"task": "classification"}, {"task": "multi-label"}
 
 
 @pytest.mark.parametrize(
-    ("labels", "task", "expected"),
+    ("labels", "options", "task", "expected"),
     [
-        (["1", "0", "1.0"], "classification", [{"1"}, {"0"}, {"1"}]),
-        (["3.5", "2", "-1e-1"], "regression", [3.5, 2, -0.1]),
-        (["3,5", "2", "1,250"], "regression", [3.5, 2, 1.25]),
-        (["a|b", "A", "a", ""], "multi-label", [{"a", "b"}, {"a"}, {"a"}, set()]),
-        (["[0, 1, 0]", "[1, 0, 1]"], "multi-label", [{"1"}, {"0", "2"}]),
-        (["Food, drink", "Cars"], "classification", [{"Food, drink"}, {"Cars"}]),
+        (["1.0", "0.0"], {}, "classification", [{"1"}, {"0"}]),
+        (["-1", "1"], {}, "classification", [{"-1"}, {"1"}]),
+        (["3.5", "2", "-1e-1"], {}, "regression", [3.5, 2, -0.1]),
+        (["3,5", "2", "1,250"], {}, "regression", [3.5, 2, 1.25]),
+        (["a|b", "A", "a", "b"], {}, "multi-label", [{"a", "b"}, {"a"}, {"a"}, {"b"}]),
+        (["[0, 1, 0]", "[1, 0, 1]"], {}, "multi-label", [{"1"}, {"0", "2"}]),
+        (["[0 1 0]", "[1. 0. 1.]"], {}, "multi-label", [{"1"}, {"0", "2"}]),
+        (["['a' 'b']", "[]", "[a, c]"], {}, "multi-label", [{"a", "b"}, set(), {"a", "c"}]),
+        (
+            ['["Food, Drink"]', """["Women's", 'NA']"""],
+            {},
+            "multi-label",
+            [{"Food, Drink"}, {"Women's", "NA"}],
+        ),
+        (["Food, drink", "[Cars]"], {}, "classification", [{"Food, drink"}, {"[Cars]"}]),
+        (["Yes", "Yes, partly"], CLASSES, "classification", [{"Yes"}, {"Yes, partly"}]),
+        (["1.1", "1.10"], CLASSES, "classification", [{"1.1"}, {"1.10"}]),
+        (["250", "250.0"], CLASSES, "classification", [{"250"}, {"250.0"}]),
+        (["a", "-", "b"], {"skip_labels": ["-"]}, "classification", [{"a"}, {"b"}]),
+        (["0", "-1", "1"], {"skip_labels": [-1]}, "classification", [{"0"}, {"1"}]),
+        (["NA", "EU"], {"keep_labels": "NA"}, "classification", [{"NA"}, {"EU"}]),
+        (["NA|EU", "EU"], SEVERAL, "multi-label", [{"NA", "EU"}, {"EU"}]),
+        (["a|b", ""], SEVERAL | {"keep_labels": [""]}, "multi-label", [{"a", "b"}, set()]),
     ],
 )
-def test_what_labels_mean(read, labels, task, expected):
-    dataset = read("text;label\n" + "".join(f"hi;{label}\n" for label in labels))
-    assert (dataset.task, [row.label for row in dataset.rows]) == (task, expected)
+def test_what_labels_mean(read_labels, labels, options, task, expected):
+    assert read_labels(labels, **options) == (task, expected)
+
+
+@pytest.mark.parametrize(
+    ("labels", "options", "message"),
+    [
+        (["Yes", "No", "Yes, partly"], {}, "line 4.*--task classification or --task multi-label"),
+        (["NA|EU", "EU", "Asia"], {}, "line 2.*--task"),
+        (["Food, Drink|Cars"], SEVERAL, "split in two ways"),
+        (["1.1", "1.2", "1.10"], {}, "'1.1.*--task classification"),
+        (["1", "0", "1.0"], {}, "written in another way"),
+        (["a", "-", "b"], {}, 'line 3.*--keep-labels "-", or --skip-labels "-"'),
+        (["0", "1", "2", "-1"], {}, 'line 5.*--skip-labels "-1"'),
+        (["NA", "EU"], {}, '--keep-labels "NA"'),
+        (["a|b", "a", "b", ""], {}, 'line 5.*--keep-labels ""'),
+        (["a", ""], {"keep_labels": [""]}, "line 3.*empty|one label"),
+    ],
+)
+def test_labels_that_leave_a_doubt(read_labels, labels, options, message):
+    with pytest.raises(FileFormatError, match=message):
+        read_labels(labels, **options)
+
+
+def test_json_numbers_are_taken_as_written(read):
+    content = '{"text": "a", "label": 1.1}\n{"text": "b", "label": 1.10}'
+    assert pairs(read(content, "a.json", **CLASSES)) == [("a", {"1.1"}), ("b", {"1.10"})]
+
+
+def test_what_was_understood(read):
+    dataset = read("Premise,hypothesis,label\na,b,x\n,,\nc,d,-\ne,f,Y\ng,h,x\n", skip_labels="-")
+    assert [" ".join(line.split()) for line in dataset.describe().splitlines()[1:]] == [
+        "task classification",
+        "pair Premise, hypothesis",
+        "label label",
+        "rows 3 used, 2 skipped (1 empty, 1 with no label)",
+        "x 2",
+        "Y 1",
+    ]
 
 
 def test_named_columns_and_a_column_for_each_label(read):
@@ -117,6 +152,9 @@ def test_named_columns_and_a_column_for_each_label(read):
         "Anna\tB-PER\nsat\tO\n\n#\tO\n",
         "-DOCSTART- -X- O\r\n\r\nAnna NNP  B-PER\r\nsat VBD O\r\n \r\n\r\n# SYM O",
         "# text = Anna sat B\n1\tAnna\tB-PER\n2\tsat\tO\n\n1\t#\tO",
+        "sentence_id\twords\tlabels\n0\tAnna\tB-PER\n0\tsat\tO\n1\t#\tO\n",
+        "\tsentence_id\twords\tlabels\n0\t0\tAnna\tB-PER\n1\t0\tsat\tO\n2\t1\t#\tO\n",
+        "Sentence #\tWord\tPOS\tTag\nS 1\tAnna\tNNP\tB-PER\n\tsat\tVBD\tO\nS 2\t#\tSYM\tO",
         "token\ttag\n# id = 1\nAnna\tb-PER\nsat\to\n\t\n#\tO\n\n",
     ],
 )
@@ -146,24 +184,27 @@ def test_squad(read):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.csv", "a,b\nhi,1\n", "its header has 'a', 'b'.*--column"),
+        ("a.csv", "a,b\nhi,1\n", "1 'a', 2 'b'.*--column"),
         ("a.csv", "text,review,label\nhi,you,1\n", "several columns"),
         ("a.csv", "text,label\n", "no rows"),
         ("a.csv", "text,label\nhi,1\nhi, you,1\n", "line 3: it has 3 cells"),
-        ("a.csv", 'text,label\n"two\nlines",1\nhi,\n', "line 4.*one label"),
+        ("a.csv", 'text,label\n"two\nlines",1\nhi,\n', "line 4.*--skip-labels"),
         ("a.csv", 'text,label\n"open,1\nhi,0\n', "line 2.*not closed"),
-        ("a.tsv", 'text\tlabel\n"open\nhi\t0\nyou"\t1\n', "line 2.*swallow"),
+        ("a.tsv", 'text\tlabel\n"open\tx\nhi\ty\nyou"\tx\n', "line 2.*--quotes"),
+        ("a.csv", "sentence,word,tag\n1,Anna,B-PER\n1,sat,O\n", "'sentence' holds only numbers"),
+        ("a.conll", "0\t0\tAnna\tB-PER\n1\t0\tsat\tO\n", "column 2.*add a header"),
+        ("a.conll", "s1\tAnna\tB-PER\ns1\tsat\tO\n", "column 1.*add a header"),
         ("a.csv", "text,label\n,1\n", "line 2.*no text"),
         ("a.csv", "text;label\na;0.5\nb;1.5\nc;high\n", "line 4.*not a plain number"),
         ("a.csv", "text;label\na;1,250\nb;7\n", "line 2.*thousands"),
         ("a.csv", "text;label\na;0\nb;1\nc;0,1\n", "line 4.*--task"),
-        ("a.csv", b"text,label\ncaf\xe9,1\n", r"a\.csv.*--encoding"),
+        ("a.csv", b"text,label\ncaf\xe9,1\n", r"a\.csv, line 2.*--encoding"),
         ("a.csv", "text,label\n".encode("utf-16-le"), "--encoding"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": ', "line 2.*not a JSON object"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}', "line 2.*--label-column"),
         ("a.csv", "text,label,notes\na,x,\nGood, really,y,\n", "line 3: it has 4 cells"),
         ("a.csv", "text;label\na;0,1\nb;2,3\nc;1\nd;2\n", "--task"),
-        ("a.csv", "text,label\na,x\nb,NA\n", "line 3.*one label"),
+        ("a.csv", "text,label\na,x\nb,NA\n", "line 3.*--keep-labels"),
         ("a.jsonl", '{"text": NaN, "label": 1}', "line 1.*no text"),
         ("a.conll", "Anna PER\nsat O\n", "line 1"),
         ("a.conll", "Anna B-PER\nsat\n", "line 2"),

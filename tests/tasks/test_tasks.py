@@ -278,6 +278,32 @@ class TestEmbedder:
             ours = Embedder.from_pretrained(tmp_path / folder, truncate=True)
             assert gap(ours(TEXTS), peer.encode(TEXTS, convert_to_tensor=True)) < 1e-5
 
+    @pytest.mark.parametrize("similarity", ["cosine", "dot", "euclidean", "manhattan"])
+    @pytest.mark.parametrize("document", ["document", "passage"])
+    def test_prompts_dimension_and_similarity_follow_the_checkpoint(
+        self, tmp_path, similarity, document
+    ):
+        folder = self.sentence_model(tmp_path, ["mean_tokens"], ("2_Normalize", "Normalize"))
+        settings = {
+            "prompts": {"query": "who ", document: "the ", "other": "red "},
+            "default_prompt_name": "other",
+            "truncate_dim": 8,
+            "similarity_fn_name": similarity,
+        }
+        (folder / "config_sentence_transformers.json").write_text(json.dumps(settings))
+        peer, ours = (
+            SentenceTransformer(str(folder), device="cpu"),
+            Embedder.from_pretrained(folder),
+        )
+        texts = ["a cat", "bob lives in london"]
+        for name in (None, "query"):
+            expected = peer.encode(texts, prompt_name=name, convert_to_tensor=True)
+            assert gap(ours(texts, prompt_name=name), expected) < 1e-5
+        expected = peer.similarity(peer.encode_query("hi"), peer.encode_document(texts))[0]
+        assert gap(ours.similarity("hi", texts), expected) < 1e-5
+        with pytest.raises(InputError, match=r"no prompt 'Query'.*query"):
+            ours(texts, prompt_name="Query")
+
     def test_what_we_lack_is_refused(self, tmp_path):
         with pytest.raises(CheckpointError, match="Dense"):
             Embedder.from_pretrained(
@@ -285,6 +311,10 @@ class TestEmbedder:
             )
         with pytest.raises(CheckpointError, match="lasttoken"):
             Embedder.from_pretrained(self.sentence_model(tmp_path / "b", ["lasttoken"]))
+        folder = self.sentence_model(tmp_path / "c", ["cls_token"])
+        (folder / "sentence_bert_config.json").write_text('{"query_length": 32}')
+        with pytest.raises(CheckpointError, match="query_length"):
+            Embedder.from_pretrained(folder)
 
 
 class TestClassifier:
@@ -306,6 +336,21 @@ class TestClassifier:
         assert got.scores == pytest.approx(
             {each["label"]: each["score"] for each in expected}, abs=1e-5
         )
+
+    @pytest.mark.parametrize("labels", [1, 3])
+    @pytest.mark.parametrize("activation", ["Identity", "Sigmoid", "Tanh", "ReLU"])
+    def test_the_last_step_of_a_cross_encoder(self, tmp_path, activation, labels):
+        folder = save_tiny(tmp_path / "a", "BertForSequenceClassification", num_labels=labels)
+        peer = CrossEncoder(
+            str(folder), activation_fn=getattr(torch.nn, activation)(), device="cpu"
+        )
+        peer.save(str(tmp_path / "b"), create_model_card=False)
+        if activation == "ReLU":
+            with pytest.raises(CheckpointError, match="ReLU"):
+                Classifier.from_pretrained(tmp_path / "b")
+        else:
+            scores = Classifier.from_pretrained(tmp_path / "b")("hi", "a cat").scores.values()
+            assert list(scores) == pytest.approx(peer.predict([("hi", "a cat")]).ravel(), abs=1e-5)
 
     def test_sentiment(self):
         texts = ["A wonderful film!", "The worst film ever.", "Un film épouvantable."]
@@ -336,6 +381,29 @@ class TestEntities:
             ("Ouagadougou", "LOC"),
         ]
         assert all(text[e.start : e.end] == e.text for e in found)
+
+    def test_initials_and_hyphens(self):
+        texts = [
+            "J. K. Rowling met Jean-Paul Sartre.",
+            "S. Campbell scored.",
+            "a London-Paris flight",
+        ]
+        assert [[e.text for e in found] for found in real(EntityTagger)(texts)] == [
+            ["J. K. Rowling", "Jean-Paul Sartre"],
+            ["S. Campbell"],
+            ["London", "Paris"],
+        ]
+
+    def test_words_that_are_already_split(self):
+        tag, words = real(EntityTagger), ["\u200b", "J.", "K.", "Rowling", "left", "New York"]
+        found = tag(words, is_split_into_words=True)
+        assert [(e.text, e.start, e.end) for e in found] == [
+            ("J. K. Rowling", 1, 4),
+            ("New York", 5, 6),
+        ]
+        assert [len(each) for each in tag([[], words], is_split_into_words=True)] == [0, 2]
+        with pytest.raises(InputError, match="list of words"):
+            tag("Ada left", is_split_into_words=True)
 
     @pytest.mark.parametrize("tokens_before", [350, 450, 3000])
     def test_names_at_late_positions(self, tokens_before):

@@ -7,6 +7,7 @@ import pickle
 import numpy as np
 import pytest
 import torch
+import transformers
 from support import PIECES, real_tokenizers, tiny_tokenizer
 
 from minibert import BertTokenizer, CheckpointError, InputError
@@ -147,6 +148,7 @@ def test_the_cache_is_bounded(monkeypatch):
         ([None], {}, "must be a string"),
         ([["a", 3]], {}, "must be a string"),
         (["a b"], {"is_split_into_words": True}, "list of words"),
+        (["a"], {"max_length": 12, "pad_to_multiple_of": 8}, "multiple of 8"),
         (["a"], {"padding": "yes"}, "padding must be"),
         (["a"], {"return_tensors": "tf"}, "'pt' or 'np'"),
     ],
@@ -189,3 +191,82 @@ def test_another_kind_of_tokenizer_is_refused(tmp_path):
     (tmp_path / "tokenizer.json").write_text(json.dumps({"model": {"type": "Unigram"}}))
     with pytest.raises(CheckpointError, match="Unigram"):
         BertTokenizer.from_pretrained(tmp_path)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """A saved tokenizer, with entries of its files changed."""
+
+    def saved(**changes):
+        BertTokenizer([*PIECES, "[unused0]"]).save_pretrained(tmp_path)
+        for name, entries in changes.items():
+            path = tmp_path / f"{name}.json"
+            content = json.loads(path.read_text()) if path.exists() else {}
+            content.pop("added_tokens_decoder", None)  # older files have none
+            for key, value in entries.items():
+                is_part = isinstance(value, dict) and key in content
+                content[key] = content[key] | value if is_part else value
+            path.write_text(json.dumps(content))
+        return tmp_path
+
+    return saved
+
+
+GENERIC = {"tokenizer_class": "PreTrainedTokenizerFast"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"tokenizer_config": {"tokenizer_class": "BertJapaneseTokenizer"}}, "BertJapanese"),
+        ({"tokenizer_config": {"tokenizer_class": "RoFormerTokenizer"}}, "RoFormer"),
+        (
+            {
+                "tokenizer_config": {"tokenizer_class": None},
+                "config": {"tokenizer_class": "EsmTokenizer"},
+            },
+            "Esm",
+        ),
+        ({"tokenizer_config": {"auto_map": {"AutoTokenizer": ["own.Mine", None]}}}, "own.Mine"),
+        ({"tokenizer": {"pre_tokenizer": {"type": "Whitespace"}}}, "pre_tokenizer.*Whitespace"),
+        ({"tokenizer": {"model": {"continuing_subword_prefix": "@@"}}}, "prefix '@@'"),
+        ({"tokenizer_config": GENERIC, "tokenizer": {"post_processor": None}}, "post_processor"),
+    ],
+)
+def test_a_tokenizer_that_would_give_other_ids_is_refused_by_name(saved, changes, message):
+    with pytest.raises(CheckpointError, match=message):
+        BertTokenizer.from_pretrained(saved(**changes))
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"tokenizer_config": {"additional_special_tokens": ["[unused0]"]}},
+        {
+            "tokenizer_config": {},
+            "special_tokens_map": {"additional_special_tokens": ["[unused0]"]},
+        },
+        {"tokenizer_config": {"extra_special_tokens": ["<new>", "[unused0]"]}},
+        {"tokenizer_config": {"bos_token": "[unused0]", "eos_token": "<new>"}},
+        {"tokenizer_config": {"tokenizer_class": "DistilBertTokenizer"}},
+        {"tokenizer_config": {"tokenizer_class": "ElectraTokenizer"}},
+        {"tokenizer_config": GENERIC | {"do_lower_case": False}},
+    ],
+)
+def test_declared_tokens_and_other_classes_give_transformers_result(saved, tmp_path, changes):
+    texts = "[unused0] The <new>", "cat"
+    expected = dict(transformers.AutoTokenizer.from_pretrained(saved(**changes))(*texts))
+    BertTokenizer.from_pretrained(tmp_path).save_pretrained(tmp_path / "again")
+    for folder in (tmp_path, tmp_path / "again"):
+        assert BertTokenizer.from_pretrained(folder)(*texts) == expected
+
+
+def test_settings_and_tokens_are_checked():
+    with pytest.raises(InputError, match=r"truncation_side.*'Left'"):
+        BertTokenizer(PIECES, truncation_side="Left")
+    tokenizer = tiny_tokenizer()
+    assert tokenizer.add_tokens("") == 0
+    assert tokenizer.add_tokens([transformers.AddedToken("zorb")]) == 1
+    assert tokenizer.tokenize("a Zorb") == ["a", "zorb"]
+    with pytest.raises(InputError, match="single_word"):
+        tokenizer.add_tokens(transformers.AddedToken("quux", single_word=True))

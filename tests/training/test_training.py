@@ -8,15 +8,27 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import transformers
 from hypothesis import given, strategies as st
 from safetensors.torch import load_file
-from support import PIECES, TINY, gap, gradient_gap, tiny_model, tiny_tokenizer, twins
+from support import (
+    PIECES,
+    TINY,
+    contents,
+    gap,
+    gradient_gap,
+    kills,
+    tiny_model,
+    tiny_tokenizer,
+    twins,
+)
 
 import minibert
 from minibert import BertConfig, InputError, Recipe, TrainingError, finetune, pretrain
+from minibert.base import files
 from minibert.data.lines import Source
 from minibert.data.windows import Windower
 from minibert.model import BertSelfOutput
@@ -381,30 +393,88 @@ class TestStoppingAndResuming:
         assert train("broken", resume=True) == train("whole") == train("whole", resume=True)
         assert weights_gap(tmp_path / "broken", tmp_path / "whole") == 0
 
-    @pytest.mark.parametrize(
-        "victim", ["training-state.pt", "history.jsonl", "model.safetensors", "vocab.txt"]
-    )
-    def test_a_kill_in_the_middle_of_any_write(self, base, book, tmp_path, victim):
+    @pytest.mark.parametrize("overwrites", [False, True])
+    def test_a_kill_at_any_file_operation(self, base, tmp_path, monkeypatch, overwrites):
+        monkeypatch.setattr("minibert.training.run.importlib.util.find_spec", lambda name: None)
+        (tmp_path / "a.csv").write_text("text,label\n" + "good,yes\nbad,no\n" * 2)
+
+        def train(folder, **options):
+            settings = {"epochs": 2, "batch_size": 2, "save_every": 3, "device": "cpu"}
+            return finetune(base, tmp_path / "a.csv", folder, **settings | options)
+
+        (old := tmp_path / "old").mkdir()
+        if overwrites:
+            train(old, seed=1)
+        history = train(new := tmp_path / "new")
+        seen = set()
+        for killed in kills(lambda folder: train(folder, overwrite=overwrites), old):
+            if (killed / "config.json").exists() or (killed / files.PENDING).exists():
+                BertConfig.from_pretrained(killed)
+                result = {k: x for k, x in contents(killed).items() if "training-" not in k}
+                seen.add([contents(old), contents(new)].index(result))
+            has_begun = contents(killed) != contents(old)
+            assert train(killed, resume=True, overwrite=overwrites and not has_begun) == history
+            assert contents(killed) == contents(new)
+            assert not list(killed.glob(".partial-training-*"))
+        assert seen == ({0, 1} if overwrites else {1})
+
+    def test_a_killed_process_leaves_no_lock_held(self, base, book, tmp_path):
         options = {"model": str(base), "epochs": 2, "save_every": 3, "device": "cpu"}
-        if victim == "vocab.txt":  # with no state saved at all
-            del options["save_every"]
         script = f"""if True:
-            import os, pathlib, minibert
-            rename = pathlib.Path.replace
-            def die(source, target):
-                if target == pathlib.Path({str(tmp_path / "broken" / victim)!r}):
-                    os._exit(9)
-                rename(source, target)
-            pathlib.Path.replace = die
-            minibert.pretrain({str(book)!r}, {str(tmp_path / "broken")!r}, **{options!r})"""
+            import os, minibert
+            minibert.pretrain(
+                {str(book)!r}, {str(tmp_path / "broken")!r}, **{options!r},
+                on_epoch=lambda _: os._exit(9),
+            )"""
         assert subprocess.run([sys.executable, "-c", script]).returncode == 9
-        assert pretrain(book, tmp_path / "broken", resume=True, **options) == pretrain(
-            book, tmp_path / "whole", **options
-        )
+        resumed = pretrain(book, tmp_path / "broken", resume=True, **options)
+        assert resumed == pretrain(book, tmp_path / "whole", **options)
         assert weights_gap(tmp_path / "broken", tmp_path / "whole") == 0
-        assert {p.name for p in (tmp_path / "broken").iterdir()} == {
-            p.name for p in (tmp_path / "whole").iterdir()
-        }
+        assert sorted(os.listdir(tmp_path / "broken")) == sorted(os.listdir(tmp_path / "whole"))
+
+    def test_a_second_run_is_refused_and_another_writer_is_left_alone(self, train, tmp_path):
+        def start_another(epoch):
+            with pytest.raises(InputError, match="another run is writing"):
+                train("out", overwrite=True)
+
+        with files.staged_file(tmp_path / "out/v.npy") as scratch:
+            scratch.write_text("vectors")
+            assert len(train("out", epochs=1, on_epoch=start_another)) == 1
+        assert (tmp_path / "out/v.npy").read_text() == "vectors"
+
+    def test_a_users_file_is_not_overwritten(self, base, train, tmp_path):
+        (tmp_path / "out").mkdir()
+        (tmp_path / "out/training.json").write_text('[{"text": "hi", "label": "a"}]')
+        with pytest.raises(InputError, match="would overwrite its input"):
+            finetune(base, tmp_path / "out/training.json", tmp_path / "out", overwrite=True)
+        for options in ({}, {"resume": True}):
+            with pytest.raises(InputError, match=r"would replace .*training\.json"):
+                train("out", **options)
+
+    def test_renamed_labels_are_refused(self, train, reviews):
+        with pytest.raises(KeyboardInterrupt):
+            train("out", on_epoch=lambda _: signal.raise_signal(signal.SIGINT))
+        reviews.write_text(reviews.read_text().replace("Liked", "Loved"))
+        with pytest.raises(InputError, match="another labels"):
+            train("out", resume=True)
+
+    def test_deleted_weights_are_trained_again(self, train, tmp_path):
+        train("out", epochs=1)
+        whole = contents(tmp_path / "out")
+        (tmp_path / "out/model.safetensors").unlink()
+        train("out", epochs=1, resume=True)
+        assert contents(tmp_path / "out") == whole
+
+    def test_numpys_numbers_are_pythons(self, train, tmp_path):
+        numbers = {"learning_rate": np.float64(5e-3), "seed": np.int64(0), "epochs": np.int32(3)}
+        with pytest.raises(KeyboardInterrupt):
+            train("out", **numbers, on_epoch=lambda _: signal.raise_signal(signal.SIGINT))
+        state = torch.load(tmp_path / "out/training-state.pt")
+        state["identity"]["learning_rate"] = numbers["learning_rate"]  # as format 1 held it
+        torch.save(state, tmp_path / "out/training-state.pt")
+        assert train("out", **numbers, resume=True) == train("whole")
+        with pytest.raises(InputError, match="epochs must be a whole number"):
+            train("other", epochs=1.5)
 
     def test_a_loss_that_is_not_finite_keeps_the_last_good_state(
         self, train, tmp_path, monkeypatch
@@ -425,10 +495,13 @@ class TestStoppingAndResuming:
                 train("out", **options)
         assert len(train("out", overwrite=True)) == 3
 
-    def test_state_of_format_1_still_resumes(self, tmp_path, monkeypatch):
+    @pytest.mark.parametrize("version", [1, 2])
+    def test_a_state_of_each_format_still_resumes(self, tmp_path, monkeypatch, version):
         """These files stand for what users have saved, and must never be made again."""
         monkeypatch.chdir(
-            shutil.copytree(Path(__file__).parents[1] / "saved/format-1", tmp_path / "copy")
+            shutil.copytree(
+                Path(__file__).parents[1] / f"saved/format-{version}", tmp_path / "copy"
+            )
         )
         saved = torch.load("run/training-state.pt")
         history = finetune(
@@ -491,6 +564,22 @@ class TestPretrainingExamples:
     @given(size=st.integers(2, 300), seed=st.integers())
     def test_an_epoch_visits_every_chunk_once(self, size, seed):
         assert sorted(shuffled(place, size, seed) for place in range(size)) == list(range(size))
+
+
+def test_finetune_first_says_what_it_understood(base, reviews, tmp_path, capsys):
+    said = []
+    history = finetune(
+        base,
+        reviews,
+        tmp_path / "out",
+        epochs=1,
+        on_epoch=lambda _: said.append(capsys.readouterr()),
+    )
+    words = (
+        "task classification text text label label rows 160 used, 0 skipped Disliked 80 Liked 80"
+    )
+    assert (said[0].out, said[0].err.split()[-15:]) == ("", words.split())
+    assert {"train_f1_Liked", "train_f1_Disliked"} < history[0].keys()
 
 
 def test_a_bad_evaluation_row_is_named_before_any_model_loads(reviews, tmp_path):
