@@ -13,10 +13,11 @@ from typing import Any, TypedDict
 
 from minibert.base import layout
 from minibert.base.files import PathLike, finish_saving, staged_folder
-from minibert.base.layout import SETTINGS_FILES, WEIGHTS_FILES
+from minibert.base.layout import SETTINGS_FILES, TOKENIZER_FILES, WEIGHTS_FILES
 from minibert.errors import CheckpointError
 
 MODULE_FOLDERS = "[0-9]_*/"  # as sentence-transformers names them
+TIMEOUT = 30  # seconds for the Hub's first answer
 
 
 class HubOptions(TypedDict, total=False):
@@ -46,11 +47,18 @@ def locate(name: PathLike, needs: Sequence[str], subfolder: str | None = None, *
         raise CheckpointError(f"{name} is not a folder; give a checkpoint's folder or Hub name")
     with _naming_failures(name, hub):
         snapshot = _cached_snapshot(name, prefix, hub)
-        if snapshot is None or not _is_whole(name, snapshot, prefix, needs):
-            if snapshot is not None:  # the rest must come from the same commit
-                hub = {**hub, "revision": snapshot.name}
-            snapshot = _fetch(name, prefix, needs is WEIGHTS_FILES, hub)
-    return snapshot / prefix
+    if snapshot is not None:
+        if _is_whole(name, snapshot, prefix, needs):
+            return snapshot / prefix
+        hub = {**hub, "revision": snapshot.name}  # the rest must come from the same commit
+    try:
+        with _naming_failures(name, hub):
+            return _fetch(name, prefix, needs is WEIGHTS_FILES, hub) / prefix
+    except CheckpointError:
+        # The oldest tokenizers are only a vocabulary. Offline, transformers too takes it as it is.
+        if snapshot and needs is TOKENIZER_FILES and _is_bare_vocabulary(name, snapshot, prefix):
+            return snapshot / prefix
+        raise
 
 
 def download(name: str, folder: PathLike, revision: str | None = None) -> None:
@@ -86,22 +94,30 @@ def _cached_snapshot(name: str, prefix: str, hub: dict[str, Any]) -> Path | None
 
 def _is_whole(name: str, snapshot: Path, prefix: str, needs: Sequence[str]) -> bool:
     """This never touches the network."""
+    folder = snapshot / prefix
+    present = {file for file in needs if (folder / file).exists()}
+    if needs is WEIGHTS_FILES:
+        return bool(present) and all(map(Path.exists, layout.weight_files(folder)))
+    unknown = {prefix + file for file in needs if file not in present}
+    unknown = {file for file in unknown if not _absence_mark(snapshot, file).exists()}
+    if unknown and (published := _cached_listing(name, snapshot)):
+        return unknown.isdisjoint(published)
+    # transformers fetches a tokenizer's files together, but a mirror may leave it no marks.
+    is_tokenizer = "tokenizer_config.json" in present and present & {"tokenizer.json", "vocab.txt"}
+    return not unknown or bool(is_tokenizer)
+
+
+def _is_bare_vocabulary(name: str, snapshot: Path, prefix: str) -> bool:
+    return (snapshot / prefix / "vocab.txt").exists() and not _cached_listing(name, snapshot)
+
+
+def _cached_listing(name: str, snapshot: Path) -> list[str]:
     import huggingface_hub
 
-    folder = snapshot / prefix
-    if needs is WEIGHTS_FILES:
-        has_entry = any((folder / file).exists() for file in needs)
-        return has_entry and all(map(Path.exists, layout.weight_files(folder)))
-    unknown = {
-        file
-        for file in (prefix + each for each in needs)
-        if not ((snapshot / file).exists() or _absence_mark(snapshot, file).exists())
-    }
-    if unknown:
-        with suppress(Exception):  # only newer releases cache the listing, and not always
-            where: Any = {"revision": snapshot.name, "cache_dir": snapshot.parents[2]}
-            unknown &= {file.path for file in huggingface_hub.get_cached_repo_tree(name, **where)}
-    return not unknown
+    where: Any = {"revision": snapshot.name, "cache_dir": snapshot.parents[2]}
+    with suppress(Exception):  # only its newer releases cache the listing, and not always
+        return [file.path for file in huggingface_hub.get_cached_repo_tree(name, **where)]
+    return []
 
 
 def _absence_mark(snapshot: Path, file: str) -> Path:
@@ -110,7 +126,7 @@ def _absence_mark(snapshot: Path, file: str) -> Path:
 
 
 def _fetch(name: str, prefix: str, with_weights: bool, hub: dict[str, Any]) -> Path:
-    from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
+    from huggingface_hub import hf_hub_download, model_info, snapshot_download
     from tqdm.auto import tqdm
 
     class NoBar(tqdm):  # type: ignore[type-arg]
@@ -122,11 +138,13 @@ def _fetch(name: str, prefix: str, with_weights: bool, hub: dict[str, Any]) -> P
 
     if hub.get("local_files_only"):
         raise ConnectionError("local_files_only is set")
-    patterns = _patterns(prefix)
-    # If the Hub fails, this returns whatever is cached. The listing then raises.
+    # Ask first: if the Hub fails, snapshot_download quietly returns whatever is cached.
+    info = model_info(name, revision=hub.get("revision"), token=hub.get("token"), timeout=TIMEOUT)
+    published, patterns = [file.rfilename for file in info.siblings or []], _patterns(prefix)
     snapshot = Path(snapshot_download(name, allow_patterns=patterns, tqdm_class=NoBar, **hub))
+    if snapshot.name != info.sha:
+        raise ConnectionError("the Hub gave two different commits")
     hub = {**hub, "revision": snapshot.name}  # the same commit, should the branch move
-    published = list_repo_files(name, revision=snapshot.name, token=hub.get("token"))
 
     def get(file: str) -> None:
         if not (snapshot / file).exists():

@@ -63,7 +63,8 @@ def _titles(rows: list[list[str]], separator: str, column: Column) -> int:
     is_text = (
         _is_prose(rows[at]) and len(rows[0]) < len(rows[at]) and (separator == "," or is_named)
     )
-    return 0 if fit < 2 or is_text or (is_named and (widths[0] > 1 or fit <= at)) else at
+    is_header = is_named and (widths[0] > 1 or fit <= at or "" in rows[at])
+    return 0 if fit < 2 or is_text or is_header else at
 
 
 def _is_prose(row: list[str]) -> bool:

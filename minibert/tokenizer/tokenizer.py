@@ -77,8 +77,7 @@ class BertTokenizer:
     @classmethod
     def from_pretrained(cls, name: PathLike, **options: Any) -> "BertTokenizer":
         """Load from a Hub name or a folder. Options are the Hub's, or override the settings."""
-        needs = ["config.json", *layout.TOKENIZER_FILES]
-        folder = hub.locate(name, needs, **hub.take_hub_options(options))
+        folder = hub.locate(name, layout.TOKENIZER_FILES, **hub.take_hub_options(options))
         pieces, settings, added, declared = storage.read_tokenizer(folder)
         tokenizer = cls(pieces, **settings | options)
         for saved_id, token in added.items():

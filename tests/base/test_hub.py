@@ -76,9 +76,6 @@ def cache_as_transformers_does():
     names = "config.json model.safetensors tokenizer.json tokenizer_config.json vocab.txt"
     for name in names.split():
         huggingface_hub.hf_hub_download(NAME, name)
-    for name in ("special_tokens_map.json", "added_tokens.json"):
-        with pytest.raises(huggingface_hub.errors.EntryNotFoundError):
-            huggingface_hub.hf_hub_download(NAME, name)
 
 
 def add_cls_pooling(folder, bert=""):
@@ -107,11 +104,10 @@ def test_a_partial_cache_never_gives_mean_pooling(hub, offline):
     assert_pools_cls(Embedder.from_pretrained(NAME, **offline))
 
 
-def test_a_vocabulary_is_not_used_without_its_settings(hub):
-    for name in ("config.json", "vocab.txt"):
-        huggingface_hub.hf_hub_download(NAME, name)
-    with pytest.raises(CheckpointError, match="not cached whole"):
-        BertTokenizer.from_pretrained(NAME, local_files_only=True)
+def test_a_cached_vocabulary_gets_its_settings_if_they_can_be_had(hub):
+    huggingface_hub.hf_hub_download(NAME, "vocab.txt")
+    assert BertTokenizer.from_pretrained(NAME, local_files_only=True).model_max_length == 512
+    assert BertTokenizer.from_pretrained(NAME).model_max_length == 64
 
 
 def test_a_classifier_that_transformers_cached_works_offline_unless_it_may_be_a_reranker(hub):
