@@ -46,9 +46,11 @@ def read_table(
     if not (is_array or first[1].lstrip().startswith("{") or source.suffix in JSON_SUFFIXES):
         yield from _separated_rows(source, lines, columns, layout)
         return
+    keys = None
     for number, record in records.json_records(source, lines, is_array):
-        places = find_columns(f"{source}, line {number}", list(record), columns)
-        yield Row(number, _at(places, list(record.values())), _at(places, list(record)))
+        if keys != (keys := list(record)):
+            places = find_columns(f"{source}, line {number}", keys, columns)
+        yield Row(number, _at(places, list(record.values())), _at(places, keys))
 
 
 def as_text(source: Source, line: int, value: Any) -> str:

@@ -44,7 +44,21 @@ class Embedder(Task):
         """A float32 vector on the CPU for a text, or [texts, dimension] for a list."""
         (column,), is_single = as_columns(texts)
         prompt = self.pooling.prompt(prompt_name)
-        column = [prompt + text for text in column]
+        vectors = self._embed([prompt + text for text in column], truncate)
+        return vectors[0] if is_single else vectors
+
+    def similarity(self, query: str, texts: Texts) -> Tensor:
+        """How alike the query and each text are: by default, the cosine."""
+        (queries,), _ = as_columns([query])
+        (documents,), is_single = as_columns(texts)
+        before_query, before_document = map(self.pooling.prompt, ("query", "document"))
+        vectors = self._embed(
+            [before_query + queries[0], *(before_document + x for x in documents)]
+        )
+        scores = SIMILARITIES[self.pooling.similarity](vectors[0], vectors[1:])
+        return scores[0] if is_single else scores
+
+    def _embed(self, column: list[str], truncate: bool | None = None) -> Tensor:
         if self.pooling.lowercase:
             column = [text.lower() for text in column]
         windower = self.windower(truncate)
@@ -60,10 +74,4 @@ class Embedder(Task):
         vectors = torch.from_numpy(np.array(rows, dtype=np.float32).reshape(-1, self._width))
         if self.pooling.normalize:
             vectors = functional.normalize(vectors, dim=1)
-        vectors = vectors[:, : self.dimension].contiguous()
-        return vectors[0] if is_single else vectors
-
-    def similarity(self, query: str, texts: Texts) -> Tensor:
-        """How alike the query and each text are: the cosine, unless the checkpoint says else."""
-        measure = SIMILARITIES[self.pooling.similarity]
-        return measure(self(query, prompt_name="query"), self(texts, prompt_name="document"))
+        return vectors[:, : self.dimension].contiguous()
