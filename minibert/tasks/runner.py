@@ -88,7 +88,7 @@ class Runner:
 def _finite_output(model: BertPreTrainedModel, **inputs: Any) -> Any:
     """With NaN for scores, the first label would win and look like an answer."""
     output = model(**inputs)
-    for values in output.values():
+    for values in filter(torch.is_tensor, output.values()):
         if values.numel() and not all(map(math.isfinite, values.aminmax())):
             raise CheckpointError(
                 "the model's output is not finite; its weights hold NaN or infinity, so download "
