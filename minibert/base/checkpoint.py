@@ -32,9 +32,7 @@ def write_checkpoint(
     folder: PathLike, config: BertConfig, model: nn.Module, came_from_it: bool
 ) -> None:
     """A model that is saved over its own folder keeps the pooling that it was loaded beside."""
-    stale = set(layout.model_files(Path(folder)))
-    if came_from_it:
-        stale -= {*layout.SENTENCE_FILES, layout.POOLING_FILE}
+    stale = layout.model_files(Path(folder), with_pooling=not came_from_it)
     weights = {name: x.detach().cpu().contiguous() for name, x in saved_tensors(model).items()}
     with staged_folder(folder, stale) as scratch:
         write_json(scratch / "config.json", config.to_dict())

@@ -18,7 +18,6 @@ TOKENIZER_FILES = [
     "added_tokens.json",
 ]
 SENTENCE_FILES = ["modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"]
-POOLING_FILE = "1_Pooling/config.json"
 SETTINGS_FILES = ["config.json", *TOKENIZER_FILES, *SENTENCE_FILES]
 WEIGHTS_FILES = [  # in order of preference
     "model.safetensors",
@@ -73,9 +72,9 @@ def lacking(name: object, what: str, files: Iterable[str]) -> CheckpointError:
     return CheckpointError(f"{name} has no {what}; {remedy}")
 
 
-def model_files(folder: Path) -> list[str]:
+def model_files(folder: Path, with_pooling: bool = True) -> list[str]:
     """What belongs to the weights that are there now, and must not outlive them."""
-    files = [*WEIGHTS_FILES, *SENTENCE_FILES, POOLING_FILE]
+    files = WEIGHTS_FILES + [*SENTENCE_FILES, "1_Pooling/config.json"] * with_pooling
     with suppress(CheckpointError):
         files += [path.name for path in weight_files(folder)]
     return files

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from minibert.base.options import PRECISIONS
 from minibert.base.terminal import printable
-from minibert.data.tables import QUOTES
+from minibert.data.tables import QUOTES, SEPARATORS
 
 Args = argparse.Namespace
 
@@ -87,6 +87,7 @@ def add_columns(parser: Parser, pairs: bool) -> None:
     header.add_argument(
         "--no-header", dest="header_line", action="store_const", const=0, help="line 1 is data"
     )
+    parser.add_argument("--separator", choices=SEPARATORS, metavar="S", help="tab , ; | or none")
     parser.add_argument("--quotes", choices=QUOTES, help="what a quote mark is in a TSV")
 
 

@@ -52,12 +52,12 @@ def choose_source(args: Args, has_arguments: bool) -> Source | None:
 
 
 def is_table(args: Args, source: Source) -> bool:
-    is_described = any([args.column, args.pair_column, args.header_line, args.quotes])
+    is_described = any([args.column, args.pair_column, *layout(args)])
     return source.suffix in tables.SUFFIXES or is_described
 
 
 def layout(args: Args) -> tables.Layout:
-    return tables.Layout(args.header_line, args.quotes)
+    return tables.Layout(args.header_line, args.quotes, args.separator)
 
 
 def read_rows(args: Args, source: Source, pairs: str = "never") -> Iterator[Row]:

@@ -95,7 +95,7 @@ def _add_training_options(parser: Parser, recipe: Recipe) -> None:
 
 def finetune(args: Args) -> None:
     """Train a classifier, an entity tagger or a question answerer on a labelled file."""
-    columns = "column", "pair_column", "label_column", "header_line", "quotes"
+    columns = "column", "pair_column", "label_column", "header_line", "quotes", "separator"
     _train(minibert.finetune, args, "task", *columns, "skip_labels", "keep_labels")
 
 

@@ -14,7 +14,7 @@ TAG = re.compile(r"O|[BI]|[BIELSU][-_].+", re.IGNORECASE)
 TAG_COLUMNS = ("tag", "tags", "label", "labels", "ner", "nertag", "nertags")
 WORD_COLUMNS = ("word", "words", "token", "tokens", "form")
 SENTENCE_COLUMNS = ("sentence", "sentence#", "sentenceid", "sentenceidx", "sentid")
-NOT_TAGGED = "it is not a word and then a tag such as O or B-PER; fix it"
+NOT_TAGGED = "it is not a word, then a tab or a space, then a tag such as O or B-PER; fix it"
 
 Block = list[list[str]]  # the cells of each line of a sentence
 
@@ -60,6 +60,8 @@ def read_conll(source: Source) -> list[Tagged]:
     word = _place(names, WORD_COLUMNS)
     if word is None:
         word = _word_column(source, blocks)
+    elif at is None and len(blocks) == 1:
+        _refuse_sentence_numbers(source, blocks, range(word))
     spelling = usual_spellings(Counter(cells[-1][2:] for block in blocks for cells in block))
     return [
         Tagged(
@@ -90,12 +92,18 @@ def _word_column(source: Source, blocks: list[Block]) -> int:
     if any(len(cells) == 2 for cells in rows):
         return 0
     is_numbered = all(cells[0].isdecimal() for cells in rows)
-    for column in range(1 + is_numbered):
-        repeats = sum(a[column] in (b[column], "") for x in blocks for a, b in pairwise(x))
-        are_numbers = column and all(cells[column].isdecimal() for cells in rows)
+    _refuse_sentence_numbers(source, blocks, range(1 + is_numbered))
+    return int(is_numbered)
+
+
+def _refuse_sentence_numbers(source: Source, blocks: list[Block], columns: range) -> None:
+    rows = [cells for block in blocks for cells in block]
+    for column in columns:
+        cells = [[row[column] for row in block if row[column:]] for block in blocks]
+        repeats = sum(a in (b, "") for each in cells for a, b in pairwise(each))
+        are_numbers = column and all(cell.isdecimal() for each in cells for cell in each)
         if are_numbers or 2 * repeats >= len(rows):
             raise FileFormatError(
-                f"{source}: column {column + 1} could hold the words, or number the sentences; "
-                "add a header such as sentence_id, word, tag"
+                f"{source}: column {column + 1} may number the sentences; add a header such as "
+                "sentence_id, word, tag, or remove the column"
             )
-    return int(is_numbered)

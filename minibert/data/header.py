@@ -11,6 +11,7 @@ from minibert.data.records import NUMBER
 
 SEPARATORS = "\t;|,"  # where two fit equally well, the one that is rarer in text wins
 NO_SEPARATOR = "\x1f"  # for a table of one column, in which a comma is text
+NAME = re.compile(r'"?([^\W\d][\w.:#-]*( \S+){0,2})?"?')  # what a column could be called
 
 
 class Shape(NamedTuple):
@@ -23,20 +24,48 @@ class Shape(NamedTuple):
         """The rows that are as wide as the first, less those that are not."""
         return sum(1 if len(row) == len(self.rows[0]) else -1 for row in self.rows)
 
+    @property
+    def usual_width(self) -> int:
+        """Among the rows that no quote may have broken over several lines."""
+        whole = [row for row in self.rows if not any(cell.count('"') % 2 for cell in row)]
+        return max(multimode(len(row) for row in whole if row[1:]), default=len(self.rows[0]))
 
-def find_shape(top: Sequence[tuple[int, str]], column: Column, may_have_title: bool) -> Shape:
+
+def find_shape(
+    top: Sequence[tuple[int, str]], column: Column, separators: str, may_have_title: bool
+) -> Shape:
     """The separator under which most rows are alike. `top` starts with a line that is filled."""
+    shapes = _shapes(top, column, separators, may_have_title)
+    # A first line that holds the column's name is no title, unless it reads "Review, March".
+    named = [x for x in shapes if x.line == top[0][0] and column.matches(x.rows[0])]
+    sure = [shape for shape in named if not _is_prose(shape.rows[0])]
+    return max(sure or shapes, key=lambda shape: shape.fit, default=_one_column(top))
+
+
+def shapes_with_no_header(
+    top: Sequence[tuple[int, str]], column: Column, separators: str
+) -> list[Shape]:
+    """Every reading that fits. Text holds commas, but hardly ever tabs."""
+    shapes = _shapes(top, column, separators, False)
+    if shapes and (shapes[0].separator == "\t" or len(separators) == 1):
+        return shapes[:1]
+    return [shape for shape in shapes if shape.fit > 0] or [_one_column(top)]
+
+
+def _shapes(
+    top: Sequence[tuple[int, str]], column: Column, separators: str, may_have_title: bool
+) -> list[Shape]:
     shapes = []
-    for separator in SEPARATORS:
+    for separator in separators:
         lines, rows = _split(top, separator)
         at = _titles(rows, separator, column) if may_have_title and rows else 0
         if rows and len(rows[at]) > 1:
             shapes.append(Shape(separator, lines[at], rows[at:]))
-    one_column = Shape(NO_SEPARATOR, top[0][0], _split(top, NO_SEPARATOR)[1] or [[""]])
-    # A first line that holds the column's name is no title, unless it reads "Review, March".
-    named = [x for x in shapes if x.line == top[0][0] and column.matches(x.rows[0])]
-    sure = [shape for shape in named if not _is_prose(shape.rows[0])]
-    return max(sure or shapes, key=lambda shape: shape.fit, default=one_column)
+    return shapes
+
+
+def _one_column(top: Sequence[tuple[int, str]]) -> Shape:
+    return Shape(NO_SEPARATOR, top[0][0], _split(top, NO_SEPARATOR)[1] or [[""]])
 
 
 def _split(top: Sequence[tuple[int, str]], separator: str) -> tuple[list[int], list[list[str]]]:
@@ -63,7 +92,8 @@ def _titles(rows: list[list[str]], separator: str, column: Column) -> int:
     is_text = (
         _is_prose(rows[at]) and len(rows[0]) < len(rows[at]) and (separator == "," or is_named)
     )
-    is_header = is_named and (widths[0] > 1 or fit <= at or "" in rows[at])
+    are_names = all(cell and NAME.fullmatch(cell.strip()) for cell in rows[at])
+    is_header = is_named and (widths[0] > 1 or fit <= at or not are_names)
     return 0 if fit < 2 or is_text or is_header else at
 
 
@@ -87,7 +117,7 @@ def could_be_header(rows: list[list[str]], column: Column) -> bool:
     return (
         bool(column._replace(chosen=None).matches(first))
         or first == list(map(str, range(len(first))))
-        or (len(rows) > 1 and not has_number(first) and all(map(has_number, rows[1:])))
+        or (not has_number(first) and 2 * sum(map(has_number, rows[1:])) > len(rows) - 1)
     )
 
 
@@ -99,4 +129,4 @@ def is_like_header(line: str, column: Column, only_if_sure: bool) -> bool:
         return is_named and not only_if_sure
     if is_named:
         return not any(re.match(r" \S+ +\S", cell) for cell in cells)  # as in a sentence
-    return not only_if_sure and all(re.fullmatch(r'"?([^\W\d]\w*)?"?', cell) for cell in cells)
+    return not only_if_sure and all(map(NAME.fullmatch, cells))

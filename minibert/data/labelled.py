@@ -50,6 +50,15 @@ class Dataset(NamedTuple):
         parts = printable(str(self.source)), table(facts, "  "), table(classes, "    ")
         return "\n".join(filter(None, parts))
 
+    def spelt_as(self, other: "Dataset") -> "Dataset":
+        """With 1.0 for 1 if the other has only that. Each file drops a ".0" on its own."""
+        if self.task not in ("classification", "multi-label"):
+            return self
+        known = set(other._classes())
+        spelling = {labels.whole(x): x for x in sorted(known)} | {x: x for x in known}
+        rows = [row._replace(label={spelling.get(x, x) for x in row.label}) for row in self.rows]
+        return self._replace(rows=rows)
+
     def _classes(self) -> list[str]:
         if self.task == "ner":
             return [kind for row in self.rows for kind, _, _ in tag_spans(row.tags)]
@@ -64,8 +73,7 @@ def read_labelled(
     column: Choice = None,
     pair_column: Choice = None,
     label_column: Choice | Sequence[Choice] = None,
-    header_line: int | None = None,
-    quotes: str | None = None,
+    layout: tables.Layout = tables.Layout(),  # noqa: B008
     skip_labels: Collection[object] = (),
     keep_labels: Collection[object] = (),
 ) -> Dataset:
@@ -76,12 +84,14 @@ def read_labelled(
         raise InputError("training reads its files more than once; give a file, not a pipe")
     task = task or _task_of_layout(source)
     if task in ("ner", "qa"):
+        if any([column, pair_column, label_column, skip_labels, *layout]):
+            raise InputError(f"{source} is read for {task}, which takes no options for a table")
         return Dataset(source, task, read_conll(source) if task == "ner" else read_squad(source))
 
     skip, keep = (list(map(str, _listed(each))) for each in (skip_labels, keep_labels))
     for_texts = text_columns(column, pair_column, "maybe")
     for_labels = [Column("--label-column", LABELS, x) for x in _listed(label_column) or [None]]
-    layout, count = tables.Layout(header_line, quotes), len(for_texts)
+    count = len(for_texts)
     inputs: list[tuple[str, ...]] = []
     cells, skipped, columns = [], [], []
     for line, values, names in tables.read_table(source, for_texts + for_labels, layout):
@@ -95,9 +105,9 @@ def read_labelled(
         if inputs and len(texts) != len(inputs[0]):
             raise source.error(line, "some rows are pairs and some are not; make them alike")
         columns = [str(name) for name in names[: len(texts)] + names[count:]]
-        found = [labels.read_label(source, line, value) for value in values[count:]]
+        found = [labels.read_label(source, line, value, task) for value in values[count:]]
         if len(found) > 1:
-            found = [labels.read_flags(source, line, columns[len(texts) :], found, "" in keep)]
+            found = [labels.read_flags(source, line, columns[len(texts) :], found, skip, keep)]
         inputs.append(texts)
         cells.append((line, found[0]))
 
@@ -110,6 +120,11 @@ def read_labelled(
         raise FileFormatError(
             f"{source}: the column {columns[0]!r} holds only numbers; name the texts with --column"
         )
+    if task is None and _are_tags(cells):
+        raise FileFormatError(
+            f"{source}: its labels could be entity tags; save it with tabs, a word a line, under "
+            "the header sentence_id, word, tag; or add --task classification or --task multi-label"
+        )
     task = task or labels.find_task(source, cells)
     targets = (
         labels.read_numbers(source, cells)
@@ -117,7 +132,18 @@ def read_labelled(
         else labels.read_classes(source, cells, task == "multi-label")
     )
     rows = list(map(Labelled, (line for line, _ in cells), kept, targets))
+    is_unsaid = layout.header_line is None and not tables.has_header(for_texts + for_labels, layout)
+    # A class that only the first row has may be the name of its column.
+    if is_unsaid and task != "regression" and len(rows) > 2 and rows[0].label:
+        is_alone = all(rows[0].label.isdisjoint(row.label) for row in rows[1:])
+        if is_alone and not any(map(NUMBER.fullmatch, rows[0].label)):
+            raise tables.header_or_row(source, rows[0].line)
     return Dataset(source, task, rows, columns, skipped)
+
+
+def _are_tags(cells: list[labels.Cell]) -> bool:
+    names = {name for _, value in cells for name in _listed(value)}
+    return "O" in names and any(x[1:2] == "-" for x in names) and all(map(TAG.fullmatch, names))
 
 
 def _listed(values: Any) -> list[Any]:

@@ -22,14 +22,16 @@ THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")  # 1,234 could be either
 SEPARATOR = re.compile(r"[,;|]")
 # JSON and Python put commas between a list's items, and NumPy only spaces.
 ITEM = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s,'"()\[\]]+""")
+COLLECTION = re.compile(r"""\[.*\]|\((?:(?:['"]|np\.).*)?\)|\{(?:['"]|np\.).*\}""", re.DOTALL)
+NUMPY_SCALAR = re.compile(rf"np\.\w+\(({ITEM.pattern})\)")  # np.str_('a')
 LOOK_MISSING = {"", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "null"}
 FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 FEW = 20  # distinct numbers, which may well be classes
 
 
-def read_label(source: Source, line: int, value: Any) -> Label:
+def read_label(source: Source, line: int, value: Any, task: str | None) -> Label:
     """A cell as text, or as a list if JSON, Python or NumPy wrote one."""
-    if isinstance(value, str) and value[:1] + value[-1:] == "[]":
+    if isinstance(value, str) and task != "classification" and COLLECTION.fullmatch(value):
         value = _as_list(value)
     items = value if isinstance(value, list) else [value]
     if any(isinstance(item, list | dict) for item in items):
@@ -39,7 +41,7 @@ def read_label(source: Source, line: int, value: Any) -> Label:
 
 
 def _as_list(text: str) -> Any:
-    inside = text[1:-1]
+    inside = NUMPY_SCALAR.sub(r"\1", text[1:-1])
     items = ITEM.findall(inside)
     if not ITEM.sub("", inside).strip(", \t\n"):
         try:
@@ -63,9 +65,9 @@ def are_present(
     source: Source, cells: Sequence[Cell], skip: Collection[str], keep: Collection[str]
 ) -> list[bool]:
     """False for the labels in `skip`. One that looks like a gap must be in that, or in `keep`."""
-    skip, keep = ({_whole(label).casefold() for label in each} for each in (skip, keep))
+    skip, keep = ({whole(label).casefold() for label in each} for each in (skip, keep))
     written = {value: line for line, value in reversed(cells) if isinstance(value, str)}
-    keys = {text: _whole(text).casefold() for text in written}
+    keys = {text: whole(text).casefold() for text in written}
     distinct = set(keys.values()) - skip
     negative = {key for key in distinct if NUMBER.fullmatch(key) and _number(key) < 0}
     doubtful = LOOK_MISSING | (negative & {"-1", "-100"} if len(negative) == 1 else set())
@@ -80,7 +82,12 @@ def are_present(
                 f"{shown} could be {reading}, or mark a row that lacks its label; add "
                 f"--keep-labels {shown}, or --skip-labels {shown} to leave such rows out",
             )
-    return [isinstance(value, list) or keys[value] not in skip for _, value in cells]
+    return [
+        keys[value] not in skip
+        if isinstance(value, str)
+        else skip.isdisjoint(map(str.casefold, value))
+        for _, value in cells
+    ]
 
 
 def find_task(source: Source, cells: Sequence[Cell]) -> str:
@@ -104,7 +111,7 @@ def find_task(source: Source, cells: Sequence[Cell]) -> str:
         has_fractions = not all(value.is_integer() for value in values)
         # "0,1" and "1,2" may be lists of class numbers. Decimals would show a "1,1" or a "4,2".
         halves = [_split(text) for text in joined]
-        if any(h[-1] in texts for h in halves) and all(_rise(h) for h in halves):
+        if are_parts_labels or (any(h[-1] in texts for h in halves) and all(map(_rise, halves))):
             raise ambiguous(joined[0], "multi-label", "regression")
         if respelt and (len(values) <= FEW or not has_fractions):
             raise source.error(
@@ -149,7 +156,8 @@ def read_classes(source: Source, cells: Sequence[Cell], several: bool) -> list[s
     for line, value in cells:
         if isinstance(value, str) and several:
             separators.update(SEPARATOR.findall(value))
-            if len(separators) > (not has_lists) or value[:1] + value[-1:] == "[]":
+            value = re.sub(r"""^\[([^"()\[\]]*)\]$""", r"\1", value)  # [a], beside [a, b]
+            if len(separators) > (not has_lists) or COLLECTION.fullmatch(value):
                 raise source.error(
                     line, f'{value[:40]!r} can be split in two ways; write lists such as ["a", "b"]'
                 )
@@ -160,8 +168,11 @@ def read_classes(source: Source, cells: Sequence[Cell], several: bool) -> list[s
             raise source.error(line, f"the row {need}; fix it, or remove it")
     distinct = {label for row in rows for label in row}
     if all(re.fullmatch(r"-?\d+[.,]0?", label) for label in distinct):  # as pandas writes 0 and 1
-        rows = [list(map(_whole, row)) for row in rows]
-    are_flags = all(_whole(label).casefold() in FLAGS.keys() - {"yes", "no"} for label in distinct)
+        rows = [list(map(whole, row)) for row in rows]
+    numbers = [_number(label) for label in distinct if NUMBER.fullmatch(label)]
+    if has_lists and len(numbers) == len(distinct) and {x for x in numbers if 0 <= x <= 1} - {0, 1}:
+        raise source.error(cells[0][0], "its lists hold probabilities; round them to 0 and 1")
+    are_flags = all(whole(label).casefold() in FLAGS.keys() - {"yes", "no"} for label in distinct)
     if several and are_flags and len(set(map(len, rows))) == 1 and len(rows[0]) > 1:  # [0, 1, 0]
         rows = [[str(at) for at, flag in enumerate(row) if _flag(flag)] for row in rows]
     spelling = usual_spellings(Counter(label for row in rows for label in row))
@@ -169,15 +180,22 @@ def read_classes(source: Source, cells: Sequence[Cell], several: bool) -> list[s
 
 
 def read_flags(
-    source: Source, line: int, names: Sequence[str], values: Sequence[Label], blank_is_no: bool
+    source: Source,
+    line: int,
+    names: Sequence[str],
+    values: Sequence[Label],
+    skip: Collection[str],
+    keep: Collection[str],
 ) -> Label:
-    """The columns that say yes, in a table with one for each label; or a cell that says neither."""
-    texts = [str(value) or "0" * blank_is_no for value in values]
+    """The columns that say yes, in a table with one for each label; or a cell that marks a gap."""
+    texts = [str(value) or "0" * ("" in keep) for value in values]
     for name, text in zip(names, texts, strict=True):
-        if text.casefold() in LOOK_MISSING:
+        if not text or whole(text) in skip:
             return text
         if _flag(text) is None:
-            raise source.error(line, f"the column {name!r} must hold 0 or 1")
+            raise source.error(
+                line, f"the column {name!r} must hold 0 or 1; fix it, or add --skip-labels {text!r}"
+            )
     return [name for name, text in zip(names, texts, strict=True) if _flag(text)]
 
 
@@ -203,12 +221,12 @@ def _rise(parts: list[str]) -> bool:
 
 
 def _flag(text: str) -> bool | None:
-    return FLAGS.get(_whole(text).casefold())
+    return FLAGS.get(whole(text).casefold())
 
 
 def _number(text: str) -> float:
     return float(text.replace(",", ".").replace("−", "-"))
 
 
-def _whole(text: str) -> str:
+def whole(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0*$", r"\1", text)

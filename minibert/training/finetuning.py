@@ -12,6 +12,7 @@ from minibert.config import BertConfig
 from minibert.data.columns import Choice
 from minibert.data.labelled import read_labelled
 from minibert.data.lines import Source
+from minibert.data.tables import Layout
 from minibert.data.windows import Windower
 from minibert.tasks.task import check_max_length, check_vocabulary_fits
 from minibert.tokenizer import BertTokenizer
@@ -33,6 +34,7 @@ def finetune(
     label_column: Choice | Sequence[Choice] = None,
     header_line: int | None = None,
     quotes: str | None = None,
+    separator: str | None = None,
     skip_labels: Collection[object] = (),
     keep_labels: Collection[object] = (),
     encoding: str = "utf-8",
@@ -45,9 +47,12 @@ def finetune(
     """Train, save to `output`, and return each epoch's metrics. `settings` are Recipe's."""
     recipe, device = Recipe(**settings), choose_device(device)
     run = Run(output, resume, overwrite, on_epoch, [train, eval])
-    table = column, pair_column, label_column, header_line, quotes, skip_labels, keep_labels
+    layout = Layout(header_line, quotes, separator)
+    table = column, pair_column, label_column, layout, skip_labels, keep_labels
     dataset = read_labelled(Source(train, encoding), task, *table)
-    held_out = None if eval is None else read_labelled(Source(eval, encoding), dataset.task, *table)
+    held_out = None
+    if eval is not None:
+        held_out = read_labelled(Source(eval, encoding), dataset.task, *table).spelt_as(dataset)
     kind = OBJECTIVES[dataset.task]
     labels, problem_type = kind.head_settings(dataset, held_out)
 

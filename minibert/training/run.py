@@ -121,8 +121,9 @@ class Run:
                 return record
         return {}
 
-    def _own_files(self) -> list[str]:
-        return [*RUN_FILES, *layout.SETTINGS_FILES, *layout.model_files(self.folder)]
+    def _own_files(self, with_pooling: bool = True) -> list[str]:
+        of_model = layout.model_files(self.folder, with_pooling)
+        return [*RUN_FILES, "config.json", *layout.TOKENIZER_FILES, *of_model]
 
     def _refuse_to_overwrite(self) -> None:
         if self.overwrite:
@@ -209,7 +210,9 @@ class Run:
         """In one step, put the result in, and take the state and any earlier result out."""
         if not self.writes:
             return
-        with staged_folder(self.folder, self._own_files(), SCRATCH) as scratch:
+        # An embedder that was pre-trained further in its own folder is still that embedder.
+        is_same = model.loaded_from == self.folder.resolve() and not hasattr(model, "classifier")
+        with staged_folder(self.folder, self._own_files(not is_same), SCRATCH) as scratch:
             model.save_pretrained(scratch)
             tokenizer.save_pretrained(scratch)
             self._write_history(scratch / HISTORY_FILE)

@@ -134,7 +134,7 @@ def test_what_a_pipe_holds(run, piped, content, options, texts):
     assert [record["text"] for record in run("classify", *options)] == texts
 
 
-@pytest.mark.parametrize("header", ["text", "id,feedback", "Review text;Text", "text, label"])
+@pytest.mark.parametrize("header", ["text", "id,feedback", "Review ID;Review text", "text, label"])
 def test_a_piped_header_is_not_scored(cli, piped, header):
     piped(f"{header}\nmore\n")
     assert "--column NAME" in cli("classify", "--model", "./missing", fails=True)

@@ -88,6 +88,14 @@ CLASSES, SEVERAL = {"task": "classification"}, {"task": "multi-label"}
             [{"Food, Drink"}, {"Women's", "NA"}],
         ),
         (["Food, drink", "[Cars]"], {}, "classification", [{"Food, drink"}, {"[Cars]"}]),
+        (
+            ["('a', 'b')", "{'a'}", "[np.str_('b')]", "[a]"],
+            {},
+            "multi-label",
+            [{"a", "b"}, {"a"}, {"b"}, {"a"}],
+        ),
+        (["[0, 10]", "[10, 20]"], CLASSES, "classification", [{"[0, 10]"}, {"[10, 20]"}]),
+        (['["a", "x"]', '["a"]'], {"skip_labels": "x"}, "multi-label", [{"a"}]),
         (["Yes", "Yes, partly"], CLASSES, "classification", [{"Yes"}, {"Yes, partly"}]),
         (["1.1", "1.10"], CLASSES, "classification", [{"1.1"}, {"1.10"}]),
         (["250", "250.0"], CLASSES, "classification", [{"250"}, {"250.0"}]),
@@ -109,6 +117,9 @@ def test_what_labels_mean(read_labels, labels, options, task, expected):
         (["NA|EU", "EU", "Asia"], {}, "line 2.*--task"),
         (["Food, Drink|Cars"], SEVERAL, "split in two ways"),
         (["1.1", "1.2", "1.10"], {}, "'1.1.*--task classification"),
+        (["1,2", "2,1", "1", "2"], {}, "--task regression or --task multi-label"),
+        (["[0.1, 0.9]"], {}, "probabilities"),
+        (["B-PER", "O"], {}, "entity tags"),
         (["1", "0", "1.0"], {}, "written in another way"),
         (["a", "-", "b"], {}, 'line 3.*--keep-labels "-", or --skip-labels "-"'),
         (["0", "1", "2", "-1"], {}, 'line 5.*--skip-labels "-1"'),
@@ -125,6 +136,22 @@ def test_labels_that_leave_a_doubt(read_labels, labels, options, message):
 def test_json_numbers_are_taken_as_written(read):
     content = '{"text": "a", "label": 1.1}\n{"text": "b", "label": 1.10}'
     assert pairs(read(content, "a.json", **CLASSES)) == [("a", {"1.1"}), ("b", {"1.10"})]
+
+
+def test_a_class_that_only_the_first_row_has_may_be_a_header(read):
+    with pytest.raises(FileFormatError, match="--header-line 1"):
+        read("feedback,mood\ngood,pos\nbad,neg\n", column=1, label_column=2)
+    assert len(read("good,pos\nbad,neg\nfine,pos\n", column=1, label_column=2).rows) == 3
+
+
+def test_a_row_of_flags_can_be_skipped(read):
+    dataset = read("text,a,b\nx,1,0\nz,-1,-1\n", label_column=["a", "b"], skip_labels=["-1"])
+    assert pairs(dataset) == [("x", {"a"})]
+
+
+def test_held_out_labels_are_spelt_as_in_training(read):
+    train = read("text,label\na,1.0\nb,1.1\n", **CLASSES)
+    assert pairs(read("text,label\nc,1.0\n", **CLASSES).spelt_as(train)) == [("c", {"1.0"})]
 
 
 def test_what_was_understood(read):
@@ -193,6 +220,7 @@ def test_squad(read):
         ("a.tsv", 'text\tlabel\n"open\tx\nhi\ty\nyou"\tx\n', "line 2.*--quotes"),
         ("a.csv", "sentence,word,tag\n1,Anna,B-PER\n1,sat,O\n", "'sentence' holds only numbers"),
         ("a.conll", "0\t0\tAnna\tB-PER\n1\t0\tsat\tO\n", "column 2.*add a header"),
+        ("a.tsv", "id\tword\ttag\n" + "0\ta\tO\n" * 4 + "1\tb\tO\n" * 4, "column 1.*sentence_id"),
         ("a.conll", "s1\tAnna\tB-PER\ns1\tsat\tO\n", "column 1.*add a header"),
         ("a.csv", "text,label\n,1\n", "line 2.*no text"),
         ("a.csv", "text;label\na;0.5\nb;1.5\nc;high\n", "line 4.*not a plain number"),
@@ -201,7 +229,7 @@ def test_squad(read):
         ("a.csv", b"text,label\ncaf\xe9,1\n", r"a\.csv, line 2.*--encoding"),
         ("a.csv", "text,label\n".encode("utf-16-le"), "--encoding"),
         ("a.jsonl", '{"text": "a", "label": 1}\n{"text": ', "line 2.*not a JSON object"),
-        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}', "line 2.*--label-column"),
+        ("a.jsonl", '{"text": "a", "label": 1}\n{"text": "b"}', "line 2.*--skip-labels"),
         ("a.csv", "text,label,notes\na,x,\nGood, really,y,\n", "line 3: it has 4 cells"),
         ("a.csv", "text;label\na;0,1\nb;2,3\nc;1\nd;2\n", "--task"),
         ("a.csv", "text,label\na,x\nb,NA\n", "line 3.*--keep-labels"),

@@ -566,6 +566,12 @@ class TestPretrainingExamples:
         assert sorted(shuffled(place, size, seed) for place in range(size)) == list(range(size))
 
 
+def test_pretraining_in_place_keeps_the_pooling(base, book):
+    (base / "modules.json").write_text("[]")
+    pretrain(book, base, model=base, overwrite=True, device="cpu")
+    assert (base / "modules.json").exists()
+
+
 def test_finetune_first_says_what_it_understood(base, reviews, tmp_path, capsys):
     said = []
     history = finetune(
