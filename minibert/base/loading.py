@@ -67,19 +67,21 @@ def load_model(
 def _settle_ties(config: BertConfig, weights: dict[str, Tensor]) -> BertConfig:
     """Store each weight under the names that the model will ask for. As in transformers, a decoder
     that differs from the embeddings is kept, whatever the config says."""
-    was_tied = config.tie_word_embeddings
-    pairs = [(weights[a], weights[b]) for a, b in ALIASES.items() if {a, b} <= weights.keys()]
-    if was_tied and not all(a.is_set_to(b) or torch.equal(a, b) for a, b in pairs):
-        config = config.overridden(tie_word_embeddings=False)
-    for first, second in ALIASES.items():
-        if config.tie_word_embeddings:
-            if second in weights:
-                weights.setdefault(first, weights[second])
-        elif was_tied or first.endswith("bias"):
-            for name, other in [(first, second), (second, first)]:
-                if other in weights:  # two parameters must not share their memory
-                    weights[name] = weights.get(name, weights[other] * was_tied).clone()
-    return config
+    if not config.tie_word_embeddings:
+        # The decoder's bias is then its own. Like transformers, take a missing one for zeros.
+        first, second = "cls.predictions.bias", "cls.predictions.decoder.bias"
+        if (stored := weights.get(first, weights.get(second))) is not None:
+            weights.setdefault(first, torch.zeros_like(stored))
+            weights.setdefault(second, torch.zeros_like(stored))
+        return config
+    pairs = [(a, b) for a, b in ALIASES.items() if a in weights or b in weights]
+    for a, b in pairs:
+        stored = weights[a if a in weights else b]
+        weights[a], weights[b] = stored, weights.get(b, stored)
+    if all(weights[a].is_set_to(weights[b]) or weights[a].equal(weights[b]) for a, b in pairs):
+        return config
+    weights |= {b: weights[b].clone() for _, b in pairs}  # two parameters must not share memory
+    return config.overridden(tie_word_embeddings=False)
 
 
 def _assign(

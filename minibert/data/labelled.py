@@ -55,7 +55,7 @@ class Dataset(NamedTuple):
         if self.task not in ("classification", "multi-label"):
             return self
         known = set(other._classes())
-        spelling = {labels.whole(x): x for x in sorted(known)} | {x: x for x in known}
+        spelling = {labels.without_point_zero(x): x for x in sorted(known)} | {x: x for x in known}
         rows = [row._replace(label={spelling.get(x, x) for x in row.label}) for row in self.rows]
         return self._replace(rows=rows)
 
@@ -91,6 +91,18 @@ def read_labelled(
     skip, keep = (list(map(str, _listed(each))) for each in (skip_labels, keep_labels))
     for_texts = text_columns(column, pair_column, "maybe")
     for_labels = [Column("--label-column", LABELS, x) for x in _listed(label_column) or [None]]
+    return _read_table(source, task, for_texts, for_labels, layout, skip, keep)
+
+
+def _read_table(
+    source: Source,
+    task: str | None,
+    for_texts: list[Column],
+    for_labels: list[Column],
+    layout: tables.Layout,
+    skip: list[str],
+    keep: list[str],
+) -> Dataset:
     count = len(for_texts)
     inputs: list[tuple[str, ...]] = []
     cells, skipped, columns = [], [], []
@@ -116,7 +128,7 @@ def read_labelled(
     cells, kept = list(compress(cells, is_kept)), list(compress(inputs, is_kept))
     if not cells:
         raise FileFormatError(f"{source} has no rows; add a text and its label under the header")
-    if column is None and all(NUMBER.fullmatch(texts[0]) for texts in kept):
+    if for_texts[0].chosen is None and all(NUMBER.fullmatch(texts[0]) for texts in kept):
         raise FileFormatError(
             f"{source}: the column {columns[0]!r} holds only numbers; name the texts with --column"
         )

@@ -65,9 +65,9 @@ def are_present(
     source: Source, cells: Sequence[Cell], skip: Collection[str], keep: Collection[str]
 ) -> list[bool]:
     """False for the labels in `skip`. One that looks like a gap must be in that, or in `keep`."""
-    skip, keep = ({whole(label).casefold() for label in each} for each in (skip, keep))
+    skip, keep = ({without_point_zero(label).casefold() for label in each} for each in (skip, keep))
     written = {value: line for line, value in reversed(cells) if isinstance(value, str)}
-    keys = {text: whole(text).casefold() for text in written}
+    keys = {text: without_point_zero(text).casefold() for text in written}
     distinct = set(keys.values()) - skip
     negative = {key for key in distinct if NUMBER.fullmatch(key) and _number(key) < 0}
     doubtful = LOOK_MISSING | (negative & {"-1", "-100"} if len(negative) == 1 else set())
@@ -168,11 +168,13 @@ def read_classes(source: Source, cells: Sequence[Cell], several: bool) -> list[s
             raise source.error(line, f"the row {need}; fix it, or remove it")
     distinct = {label for row in rows for label in row}
     if all(re.fullmatch(r"-?\d+[.,]0?", label) for label in distinct):  # as pandas writes 0 and 1
-        rows = [list(map(whole, row)) for row in rows]
+        rows = [list(map(without_point_zero, row)) for row in rows]
     numbers = [_number(label) for label in distinct if NUMBER.fullmatch(label)]
     if has_lists and len(numbers) == len(distinct) and {x for x in numbers if 0 <= x <= 1} - {0, 1}:
         raise source.error(cells[0][0], "its lists hold probabilities; round them to 0 and 1")
-    are_flags = all(whole(label).casefold() in FLAGS.keys() - {"yes", "no"} for label in distinct)
+    are_flags = all(
+        without_point_zero(label).casefold() in FLAGS.keys() - {"yes", "no"} for label in distinct
+    )
     if several and are_flags and len(set(map(len, rows))) == 1 and len(rows[0]) > 1:  # [0, 1, 0]
         rows = [[str(at) for at, flag in enumerate(row) if _flag(flag)] for row in rows]
     spelling = usual_spellings(Counter(label for row in rows for label in row))
@@ -190,7 +192,7 @@ def read_flags(
     """The columns that say yes, in a table with one for each label; or a cell that marks a gap."""
     texts = [str(value) or "0" * ("" in keep) for value in values]
     for name, text in zip(names, texts, strict=True):
-        if not text or whole(text) in skip:
+        if not text or without_point_zero(text) in skip:
             return text
         if _flag(text) is None:
             raise source.error(
@@ -221,12 +223,12 @@ def _rise(parts: list[str]) -> bool:
 
 
 def _flag(text: str) -> bool | None:
-    return FLAGS.get(whole(text).casefold())
+    return FLAGS.get(without_point_zero(text).casefold())
 
 
 def _number(text: str) -> float:
     return float(text.replace(",", ".").replace("−", "-"))
 
 
-def whole(text: str) -> str:
+def without_point_zero(text: str) -> str:
     return re.sub(r"^(-?\d+)[.,]0*$", r"\1", text)

@@ -24,9 +24,8 @@ from minibert.tokenizer.splitter import Offset
 
 Texts = str | Iterable[str]
 Array = np.ndarray[Any, Any]
-Locate = Callable[
-    [list[str], str], Path
-]  # the folder with these files, in a checkpoint's subfolder
+# Given the files that are needed and a subfolder of the checkpoint, the folder that holds them.
+Locate = Callable[[list[str], str], Path]
 SomeTask = TypeVar("SomeTask", bound="Task")
 
 
