@@ -27,6 +27,11 @@ class MissingExtraError(MinibertError, ImportError):
     """A feature whose optional dependency is not installed."""
 
 
+def first_line(error: Exception, longest: int = 100) -> str:
+    """What another library's error says, short enough to quote in a message of one line."""
+    return str(error).strip().partition("\n")[0][:longest]
+
+
 def require_extra(module: str, extra: str) -> None:
     """Raise unless `module`, which the named extra installs, can be imported."""
     if importlib.util.find_spec(module) is None:

@@ -1,5 +1,6 @@
 """What the tests share: tiny checkpoints, real ones, and transformers as the reference."""
 
+import json
 import os
 import shutil
 import string
@@ -58,6 +59,13 @@ def save_tiny(folder, name="BertModel", **settings):
     tiny_model(name, **settings).save_pretrained(folder)
     tiny_tokenizer().save_pretrained(folder)
     return folder
+
+
+def add_cls_pooling(folder, bert=""):
+    modules = [{"path": bert, "type": "Transformer"}, {"path": "1_Pooling", "type": "Pooling"}]
+    (folder / "modules.json").write_text(json.dumps(modules))
+    (folder / "1_Pooling").mkdir()
+    (folder / "1_Pooling/config.json").write_text('{"pooling_mode": "cls"}')
 
 
 def twins(folder, name="BertModel", dtype=torch.float64, **settings):

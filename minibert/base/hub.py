@@ -14,7 +14,7 @@ from typing import Any, TypedDict
 from minibert.base import layout
 from minibert.base.files import PathLike, finish_saving, staged_folder
 from minibert.base.layout import SETTINGS_FILES, TOKENIZER_FILES, WEIGHTS_FILES
-from minibert.errors import CheckpointError
+from minibert.errors import CheckpointError, first_line
 
 MODULE_FOLDERS = "[0-9]_*/"  # as sentence-transformers names them
 TIMEOUT = 30  # seconds for the Hub's first answer
@@ -189,6 +189,6 @@ def _naming_failures(name: str, hub: dict[str, Any]) -> Iterator[None]:
     except (errors.HTTPError, errors.LocalEntryNotFoundError, ConnectionError) as error:
         raise CheckpointError(
             f"{name} is not a folder, is not cached whole, and could not be fetched from the Hub "
-            f"({str(error).strip().partition(chr(10))[0][:80]}); check its spelling, your "
+            f"({first_line(error, 80)}); check its spelling, your "
             "connection and HF_HUB_OFFLINE"
         ) from error

@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from minibert.errors import InputError
+from minibert.errors import InputError, first_line
 
 if TYPE_CHECKING:
     import torch
@@ -26,7 +26,7 @@ def choose_device(name: "str | torch.device | None") -> "torch.device":
         try:  # a sum, because a build with no kernels for this card can still fill its memory
             (torch.ones(1, device=device) + 1).item()
         except (RuntimeError, AssertionError, ImportError) as error:  # it depends on the backend
-            return str(error).strip().partition("\n")[0][:100]
+            return first_line(error)
         return None
 
     if name is None:

@@ -1,5 +1,6 @@
 """The commands that need no model in memory, and so never import torch."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -33,22 +34,28 @@ def tokenize(args: Args) -> None:
     given = [] if args.text is None else [Row(1, args.text, args.pair, is_argument=True)]
     blocks = Input.of(args, given, pairs="maybe").blocks()
     tokenizer = BertTokenizer.from_pretrained(args.model)
-    for row in (row for block in blocks for row in block):
-        encoded = tokenizer(row.text, row.pair, return_offsets_mapping=True)
-        columns = {
-            "tokens": tokenizer.convert_ids_to_tokens(encoded.input_ids),
-            "ids": encoded.input_ids,
-            "segments": encoded.token_type_ids,
-            "offsets": encoded.offset_mapping,
-        }
-        if args.json:
-            print(json_line(columns | row.place), flush=True)
-            continue
-        lines = [("piece", "id", "segment", "offsets", "text")]
-        for token, token_id, segment, (start, end) in zip(*columns.values(), strict=True):
-            source = (row.pair or "" if segment else row.text)[start:end]
-            lines.append((token, token_id, segment, f"{start}:{end}" if end else "", source))
-        print(table(lines), end="\n" if given else "\n\n", flush=True)
+    for block in blocks:
+        for row in block:
+            _print_pieces(tokenizer, row, args.json)
+        sys.stdout.flush()  # for a slow pipe
+
+
+def _print_pieces(tokenizer: Any, row: Row, as_json: bool) -> None:
+    encoded = tokenizer(row.text, row.pair, return_offsets_mapping=True)
+    columns = {
+        "tokens": tokenizer.convert_ids_to_tokens(encoded.input_ids),
+        "ids": encoded.input_ids,
+        "segments": encoded.token_type_ids,
+        "offsets": encoded.offset_mapping,
+    }
+    if as_json:
+        print(json_line(columns | row.place))
+        return
+    lines = [("piece", "id", "segment", "offsets", "text")]
+    for token, token_id, segment, (start, end) in zip(*columns.values(), strict=True):
+        source = (row.pair or "" if segment else row.text)[start:end]
+        lines.append((token, token_id, segment, f"{start}:{end}" if end else "", source))
+    print(table(lines), end="\n" if row.is_argument else "\n\n")
 
 
 def download(args: Args) -> None:

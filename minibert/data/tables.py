@@ -80,8 +80,8 @@ def _read_shape(
     """The table's shape, and the lines that were read to find it, without its titles."""
     text, top, is_unsaid = columns[0], [next(lines)], layout.header_line is None
     separators = SEPARATORS[layout.separator] if layout.separator else header.SEPARATORS
-    shape = header.find_shape(top, text, separators, False)
     if has_header(columns, layout):
+        shape = header.find_shape(top, text, separators, False)
         # A slow pipe that starts with the name which the user gave is not kept waiting.
         if source.is_file or not (text.chosen and text.matches(shape.rows[0])):
             top += islice(lines, HEADER_WITHIN - 1)

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from minibert.base.outputs import Output
 from minibert.base.pretrained import BertPreTrainedModel
+from minibert.errors import first_line
 from minibert.heads import BertForMultipleChoice
 from minibert.model import BertLayer, BertModel
 from minibert.speed.calibration import random_batch
@@ -126,7 +127,7 @@ def as_float32(x: Tensor) -> Tensor:
 
 
 def describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).partition(chr(10))[0][:100]}"
+    return f"{type(error).__name__}: {first_line(error)}"
 
 
 def _run_bert(batch: dict[str, Tensor], model: BertPreTrainedModel) -> Any:

@@ -133,9 +133,8 @@ class FillMask(Task):
             chosen = torch.zeros(batch["input_ids"].shape, dtype=torch.bool)
             for row, number in enumerate(numbers):
                 chosen[row, blanks[number][1]] = True
-            logits = model(
-                **batch, predict_at=chosen.to(batch["input_ids"].device)
-            ).logits  # [chosen, V]
+            chosen = chosen.to(batch["input_ids"].device)
+            logits = model(**batch, predict_at=chosen).logits  # [chosen, V]
             rows = iter(logits.float().log_softmax(dim=1))
             return [
                 [summarise(number, next(rows)) for _ in blanks[number][1]] for number in numbers

@@ -104,20 +104,23 @@ def _check_steps(folder: Path, whole: dict[str, Any], settings: dict[str, Any] |
             _refuse(folder, f"a tokenizer whose {step} has the {key} {found!r}")
     if settings is not None:
         cls, sep = settings.get("cls_token", "[CLS]"), settings.get("sep_token", "[SEP]")
-        rows = [(cls, 0), ("A", 0), (sep, 0), ("B", 1), (sep, 1)]
-        if _rows(whole.get("post_processor") or {}) != [rows[:3], rows]:
+        if _rows(whole.get("post_processor") or {}) != _bert_rows(cls, sep):
             _refuse(folder, "a tokenizer whose post_processor frames texts in another way")
 
 
 def _rows(processor: dict[str, Any]) -> list[list[tuple[str, int]]]:
     """How a post-processor lays out one text and a pair: each part, and its segment."""
     if processor.get("type") == "BertProcessing":
-        cls, sep = processor["cls"][0], processor["sep"][0]
-        return [[(cls, 0), ("A", 0), (sep, 0)], [(cls, 0), ("A", 0), (sep, 0), ("B", 1), (sep, 1)]]
+        return _bert_rows(processor["cls"][0], processor["sep"][0])
     return [
         [(part["id"], part["type_id"]) for each in processor.get(row, []) for part in each.values()]
         for row in ("single", "pair")
     ]
+
+
+def _bert_rows(cls: str, sep: str) -> list[list[tuple[str, int]]]:
+    single = [(cls, 0), ("A", 0), (sep, 0)]
+    return [single, [*single, ("B", 1), (sep, 1)]]
 
 
 def _read_vocabulary(folder: Path, whole: dict[str, Any]) -> list[str]:

@@ -10,7 +10,7 @@ from urllib.parse import unquote, urlparse
 import huggingface_hub
 import pytest
 from huggingface_hub import constants, hf_api
-from support import gap, save_tiny, tiny_model, tiny_tokenizer
+from support import add_cls_pooling, gap, save_tiny, tiny_model, tiny_tokenizer
 
 from minibert import BertModel, BertTokenizer, CheckpointError, Classifier, Embedder
 
@@ -76,13 +76,6 @@ def cache_as_transformers_does():
     names = "config.json model.safetensors tokenizer.json tokenizer_config.json vocab.txt"
     for name in names.split():
         huggingface_hub.hf_hub_download(NAME, name)
-
-
-def add_cls_pooling(folder, bert=""):
-    modules = [{"path": bert, "type": "Transformer"}, {"path": "1_Pooling", "type": "Pooling"}]
-    (folder / "modules.json").write_text(json.dumps(modules))
-    (folder / "1_Pooling").mkdir()
-    (folder / "1_Pooling/config.json").write_text('{"pooling_mode": "cls"}')
 
 
 def assert_pools_cls(embedder):

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from support import (
+    add_cls_pooling,
     contents,
     gap,
     kills,
@@ -34,15 +35,8 @@ def folder(tmp_path):
     return save_tiny(tmp_path / "model")
 
 
-def add_pooling(folder):
-    modules = [{"path": "", "type": "Transformer"}, {"path": "1_Pooling", "type": "Pooling"}]
-    (folder / "modules.json").write_text(json.dumps(modules))
-    (folder / "1_Pooling").mkdir()
-    (folder / "1_Pooling/config.json").write_text('{"pooling_mode": "cls"}')
-
-
 def test_a_kill_at_any_file_operation_leaves_the_old_or_the_new(folder, tmp_path):
-    add_pooling(folder)
+    add_cls_pooling(folder)
     model = tiny_model(hidden_size=8)
     model.save_pretrained(finished := shutil.copytree(folder, tmp_path / "finished"))
     outcomes = []
@@ -76,7 +70,7 @@ def test_loading_changes_nothing_outside_the_folder(folder, tmp_path):
 def test_what_loads_is_what_was_saved(folder):
     (folder / "model.safetensors").unlink()
     reference(save_tiny(folder.parent / "other")).save_pretrained(folder, max_shard_size="20KB")
-    add_pooling(folder)
+    add_cls_pooling(folder)
     (folder / "added_tokens.json").write_text(json.dumps({"zorb": len(tiny_tokenizer())}))
     (folder / "notes.txt").write_text("mine")
     save_tiny(folder, seed=1)
@@ -87,7 +81,7 @@ def test_what_loads_is_what_was_saved(folder):
 
 
 def test_a_model_saved_over_its_own_folder_keeps_its_pooling(folder):
-    add_pooling(folder)
+    add_cls_pooling(folder)
     BertModel.from_pretrained(folder).save_pretrained(folder)
     assert Embedder.from_pretrained(folder).pooling.modes == ("cls",)
 
