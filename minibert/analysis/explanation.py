@@ -61,7 +61,8 @@ def explain(
     focus = masks[0] if masks else 1  # the token whose numbers are shown
     shown = printable(tokens[focus])
     texts = [text] if pair is None else [text, pair]
-    ids, segments = batch.input_ids[0].tolist(), batch.token_type_ids[0].tolist()
+    ids = batch.input_ids[0].tolist()
+    segments = batch.get("token_type_ids", batch.input_ids * 0)[0].tolist()
     inputs = [("position", "token", "id", "segment"), *zip(count(), tokens, ids, segments)]
     weights = run[f"layers.{layer}.weights"][0, :, focus]  # [N, S]
 

@@ -45,15 +45,16 @@ def _print_pieces(tokenizer: Any, row: Row, as_json: bool) -> None:
     columns = {
         "tokens": tokenizer.convert_ids_to_tokens(encoded.input_ids),
         "ids": encoded.input_ids,
-        "segments": encoded.token_type_ids,
+        "segments": encoded.get("token_type_ids", [0] * len(encoded.input_ids)),
         "offsets": encoded.offset_mapping,
     }
     if as_json:
         print(json_line(columns | row.place))
         return
     lines = [("piece", "id", "segment", "offsets", "text")]
-    for token, token_id, segment, (start, end) in zip(*columns.values(), strict=True):
-        source = (row.pair or "" if segment else row.text)[start:end]
+    facts = zip(*columns.values(), encoded.sequence_ids(), strict=True)
+    for token, token_id, segment, (start, end), is_second in facts:
+        source = (row.pair or "" if is_second else row.text)[start:end]
         lines.append((token, token_id, segment, f"{start}:{end}" if end else "", source))
     print(table(lines), end="\n" if row.is_argument else "\n\n")
 

@@ -64,12 +64,13 @@ def _json_rows(
 ) -> Iterator[Row]:
     """The first record's keys are the header. A later one may lack some, or add its own."""
     keys: list[str] | None = None
-    first: dict[str, str] = {}
+    first: list[str] = []
     for number, record in objects:
         if keys != (keys := list(record)):
             own = {key(name): name for name in keys}
-            first = first or own
-            names = list((first | own).values())
+            first = first or keys
+            known = [name if name in record else own.get(key(name), name) for name in first]
+            names = list(dict.fromkeys(known + keys))
             chosen = _at(find_columns(f"{source}, line {number}", names, columns), names)
         yield Row(number, [record.get(name) for name in chosen], chosen)
 

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from minibert import BertForSequenceClassification, Embedder
+from minibert import BertForSequenceClassification, BertTokenizer, Embedder
 from minibert.base.terminal import json_line
 from minibert.cli import main, rows
 
@@ -216,6 +216,15 @@ def test_control_characters_do_not_reach_the_terminal(cli, checkpoints, command)
     )
     printed = cli(*argv) + (cli(*argv, "--json") if command != "explain" else "")
     assert not set(printed) & set("\x1b\x9b\u202e\udcff")
+
+
+def test_a_tokenizer_with_no_segment_ids_shows_what_the_model_gets(cli, checkpoints, tmp_path):
+    folder = shutil.copytree(checkpoints["bert"], tmp_path / "model")
+    names = ["input_ids", "attention_mask"]
+    BertTokenizer.from_pretrained(folder, model_input_names=names).save_pretrained(folder)
+    lines = cli("tokenize", "--model", folder, "cat", "Dog").splitlines()
+    assert lines[4].split()[2:] == ["0", "0:3", "Dog"]
+    assert "dog" in cli("explain", "--model", folder, "cat", "Dog")
 
 
 def test_download_makes_a_folder_that_works(cli, tmp_path, monkeypatch):

@@ -69,6 +69,7 @@ def test_the_header_and_the_rows(read, content, texts):
         ("id,feedback\n1,good\n2,bad\n,ok", {"column": 2}, "--header-line 1"),
         ("text,n,,\nbad,2,,my note", {}, "4 cells, and line 1 has 2; name"),
         ('{"text": "a"}\n{"comment": "b"}', {}, "line 2: several columns"),
+        ('{"text": "a", "Text": "b"}', {}, "line 1: several columns"),
         ("hi,a", {"column": 3}, "no columns match 3"),
         ("text,label\nGood,really,a\nBad,question,b", {}, "line 2: it has 3 cells"),
         ('name\ttext\nAda\t"x\nBob\ty"\n', {}, "--quotes text or --quotes csv"),
