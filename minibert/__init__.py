@@ -17,6 +17,7 @@ _NAMES = {
     "analysis.tracing": ["Trace", "trace"],
     "analysis.vectors": ["WordVectors", "nearest_tokens", "word_vectors"],
     "analysis.word_plot": ["plot_words"],
+    "base.pretrained": ["BertPreTrainedModel"],
     "config": ["BertConfig"],
     "errors": [
         "CheckpointError",
@@ -26,6 +27,17 @@ _NAMES = {
         "MissingExtraError",
         "TrainingError",
     ],
+    "family.auto": [
+        "AutoConfig",
+        "AutoModel",
+        "AutoModelForMaskedLM",
+        "AutoModelForMultipleChoice",
+        "AutoModelForNextSentencePrediction",
+        "AutoModelForPreTraining",
+        "AutoModelForQuestionAnswering",
+        "AutoModelForSequenceClassification",
+        "AutoModelForTokenClassification",
+    ],
     "heads": [
         "BertForMaskedLM",
         "BertForMultipleChoice",
@@ -34,8 +46,24 @@ _NAMES = {
         "BertForQuestionAnswering",
         "BertForSequenceClassification",
         "BertForTokenClassification",
+        "BertLMPredictionHead",
+        "BertOnlyMLMHead",
+        "BertOnlyNSPHead",
+        "BertPreTrainingHeads",
+        "BertPredictionHeadTransform",
     ],
-    "model": ["BertModel"],
+    "model": [
+        "BertAttention",
+        "BertEmbeddings",
+        "BertEncoder",
+        "BertIntermediate",
+        "BertLayer",
+        "BertModel",
+        "BertOutput",
+        "BertPooler",
+        "BertSelfAttention",
+        "BertSelfOutput",
+    ],
     "speed": ["optimize"],
     "tasks.answers": ["Answer", "QuestionAnswerer"],
     "tasks.classifier": ["Classifier", "Prediction"],
@@ -43,7 +71,7 @@ _NAMES = {
     "tasks.entities": ["Entity", "EntityTagger"],
     "tasks.fill_mask": ["Candidate", "FillMask"],
     "tasks.next_sentence": ["NextSentence"],
-    "tokenizer": ["BatchEncoding", "BertTokenizer"],
+    "tokenizer": ["AutoTokenizer", "BatchEncoding", "BertTokenizer", "BertTokenizerFast"],
     "tokenizer.wordpiece": ["wordpiece"],
     "training.finetuning": ["finetune"],
     "training.pretraining": ["pretrain"],
@@ -64,6 +92,7 @@ if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists a
         word_vectors as word_vectors,
     )
     from minibert.analysis.word_plot import plot_words as plot_words
+    from minibert.base.pretrained import BertPreTrainedModel as BertPreTrainedModel
     from minibert.config import BertConfig as BertConfig
     from minibert.errors import (
         CheckpointError as CheckpointError,
@@ -73,6 +102,17 @@ if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists a
         MissingExtraError as MissingExtraError,
         TrainingError as TrainingError,
     )
+    from minibert.family.auto import (
+        AutoConfig as AutoConfig,
+        AutoModel as AutoModel,
+        AutoModelForMaskedLM as AutoModelForMaskedLM,
+        AutoModelForMultipleChoice as AutoModelForMultipleChoice,
+        AutoModelForNextSentencePrediction as AutoModelForNextSentencePrediction,
+        AutoModelForPreTraining as AutoModelForPreTraining,
+        AutoModelForQuestionAnswering as AutoModelForQuestionAnswering,
+        AutoModelForSequenceClassification as AutoModelForSequenceClassification,
+        AutoModelForTokenClassification as AutoModelForTokenClassification,
+    )
     from minibert.heads import (
         BertForMaskedLM as BertForMaskedLM,
         BertForMultipleChoice as BertForMultipleChoice,
@@ -81,8 +121,24 @@ if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists a
         BertForQuestionAnswering as BertForQuestionAnswering,
         BertForSequenceClassification as BertForSequenceClassification,
         BertForTokenClassification as BertForTokenClassification,
+        BertLMPredictionHead as BertLMPredictionHead,
+        BertOnlyMLMHead as BertOnlyMLMHead,
+        BertOnlyNSPHead as BertOnlyNSPHead,
+        BertPredictionHeadTransform as BertPredictionHeadTransform,
+        BertPreTrainingHeads as BertPreTrainingHeads,
     )
-    from minibert.model import BertModel as BertModel
+    from minibert.model import (
+        BertAttention as BertAttention,
+        BertEmbeddings as BertEmbeddings,
+        BertEncoder as BertEncoder,
+        BertIntermediate as BertIntermediate,
+        BertLayer as BertLayer,
+        BertModel as BertModel,
+        BertOutput as BertOutput,
+        BertPooler as BertPooler,
+        BertSelfAttention as BertSelfAttention,
+        BertSelfOutput as BertSelfOutput,
+    )
     from minibert.speed import optimize as optimize
     from minibert.tasks.answers import Answer as Answer, QuestionAnswerer as QuestionAnswerer
     from minibert.tasks.classifier import Classifier as Classifier, Prediction as Prediction
@@ -90,7 +146,12 @@ if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists a
     from minibert.tasks.entities import Entity as Entity, EntityTagger as EntityTagger
     from minibert.tasks.fill_mask import Candidate as Candidate, FillMask as FillMask
     from minibert.tasks.next_sentence import NextSentence as NextSentence
-    from minibert.tokenizer import BatchEncoding as BatchEncoding, BertTokenizer as BertTokenizer
+    from minibert.tokenizer import (
+        AutoTokenizer as AutoTokenizer,
+        BatchEncoding as BatchEncoding,
+        BertTokenizer as BertTokenizer,
+        BertTokenizerFast as BertTokenizerFast,
+    )
     from minibert.tokenizer.wordpiece import wordpiece as wordpiece
     from minibert.training.finetuning import finetune as finetune
     from minibert.training.pretraining import pretrain as pretrain

@@ -1,16 +1,17 @@
 """The heads: small layers on top of BertModel, each for one task and with its loss.
 
 The shape letters are those of model.py, with V for the vocabulary and L for the labels.
-Padding takes no part in any loss.
+Padding takes no part in any loss. `options` are those of BertModel.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from minibert.base.inputs import real_tokens
+from minibert.base.inputs import check_words_scored, real_tokens
 from minibert.base.outputs import (
     EncoderOutput,
     HeadOutput,
@@ -18,7 +19,7 @@ from minibert.base.outputs import (
     Requested,
     SpanOutput,
 )
-from minibert.base.pretrained import BertPreTrainedModel, resized
+from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import BertConfig
 from minibert.errors import InputError
 from minibert.model import BertModel, activation
@@ -136,19 +137,11 @@ class BertWithWordHead(BertWithHead):
             head = self.cls.predictions
             head.decoder.weight, head.decoder.bias = self.get_input_embeddings().weight, head.bias
 
-    def resize_token_embeddings(self, new_num_tokens: int) -> nn.Embedding:
-        head = self.cls.predictions
-        head.bias = resized(head.bias, new_num_tokens)
-        head.decoder.weight = resized(head.decoder.weight, new_num_tokens)
-        head.decoder.bias = resized(head.decoder.bias, new_num_tokens)
-        head.decoder.out_features = new_num_tokens
-        return super().resize_token_embeddings(new_num_tokens)
-
-    @staticmethod
     def logits_and_loss(
-        logits: Tensor, labels: Tensor | None, mask: Tensor | None, predict_at: Tensor | None
+        self, logits: Tensor, labels: Tensor | None, mask: Tensor | None, predict_at: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
         """The logits are [B, S, V], or with `predict_at` [chosen, V]."""
+        check_words_scored(self.config, logits.shape[-1])
         if predict_at is None:
             logits = fill_padding(logits, mask, 0)
         if labels is None:
@@ -163,8 +156,7 @@ class BertForMaskedLM(BertWithWordHead):
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, pooled=False)
         self.cls = BertOnlyMLMHead(config)
-        self.initialize(self.cls)
-        self.tie_weights()
+        self.post_init()
 
     def forward(
         self,
@@ -176,12 +168,10 @@ class BertForMaskedLM(BertWithWordHead):
         *,
         labels: Tensor | None = None,  # [B, S]: the right ids, and IGNORE elsewhere
         predict_at: Tensor | None = None,  # [B, S] of bool: give logits, [chosen, V], only here
-        output_attentions: bool | None = None,
-        output_hidden_states: bool | None = None,
-        return_dict: bool | None = None,
+        **options: Any,
     ) -> HeadOutput:
         inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
-        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        wanted = Requested(self, **options)
         out = self.encode(inputs, wanted)
         logits = self.cls(chosen(out.last_hidden_state, predict_at))
         logits, loss = self.logits_and_loss(logits, labels, attention_mask, predict_at)
@@ -194,7 +184,7 @@ class BertForNextSentencePrediction(BertWithHead):
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, pooled=True)
         self.cls = BertOnlyNSPHead(config)
-        self.initialize(self.cls)
+        self.post_init()
 
     def forward(
         self,
@@ -204,13 +194,10 @@ class BertForNextSentencePrediction(BertWithHead):
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
         labels: Tensor | None = None,  # [B]
-        *,
-        output_attentions: bool | None = None,
-        output_hidden_states: bool | None = None,
-        return_dict: bool | None = None,
+        **options: Any,
     ) -> HeadOutput:
         inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
-        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        wanted = Requested(self, **options)
         out = self.encode(inputs, wanted)
         logits = self.cls(out.pooler_output)  # [B, 2]
         loss = None if labels is None else cross_entropy(logits, labels)
@@ -223,8 +210,7 @@ class BertForPreTraining(BertWithWordHead):
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, pooled=True)
         self.cls = BertPreTrainingHeads(config)
-        self.initialize(self.cls)
-        self.tie_weights()
+        self.post_init()
 
     def forward(
         self,
@@ -237,12 +223,10 @@ class BertForPreTraining(BertWithWordHead):
         next_sentence_label: Tensor | None = None,  # [B]
         *,
         predict_at: Tensor | None = None,
-        output_attentions: bool | None = None,
-        output_hidden_states: bool | None = None,
-        return_dict: bool | None = None,
+        **options: Any,
     ) -> PreTrainingOutput:
         inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
-        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        wanted = Requested(self, **options)
         out = self.encode(inputs, wanted)
         words, follows = self.cls(chosen(out.last_hidden_state, predict_at), out.pooler_output)
         words, loss = self.logits_and_loss(words, labels, attention_mask, predict_at)
@@ -260,18 +244,18 @@ class BertClassifier(BertWithHead):
 
     def __init__(self, config: BertConfig, outputs: int, *, pooled: bool) -> None:
         super().__init__(config, pooled=pooled)
-        self.num_labels = len(config.id2label)
+        self.num_labels = config.num_labels
         rate = config.classifier_dropout
         self.dropout = nn.Dropout(config.hidden_dropout_prob if rate is None else rate)
         self.classifier = nn.Linear(config.hidden_size, outputs)
-        self.initialize(self.classifier)
+        self.post_init()
 
 
 class BertForSequenceClassification(BertClassifier):
     """One label, several labels or a number, for a text or a pair."""
 
     def __init__(self, config: BertConfig) -> None:
-        super().__init__(config, len(config.id2label), pooled=True)
+        super().__init__(config, config.num_labels, pooled=True)
 
     def forward(
         self,
@@ -281,13 +265,10 @@ class BertForSequenceClassification(BertClassifier):
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
         labels: Tensor | None = None,  # [B] class ids, [B, L] zeros and ones, or [B] numbers
-        *,
-        output_attentions: bool | None = None,
-        output_hidden_states: bool | None = None,
-        return_dict: bool | None = None,
+        **options: Any,
     ) -> HeadOutput:
         inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
-        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        wanted = Requested(self, **options)
         out = self.encode(inputs, wanted)
         logits = self.classifier(self.dropout(out.pooler_output))  # [B, L]
         loss = None if labels is None else self.loss(logits, labels)
@@ -312,7 +293,7 @@ class BertForTokenClassification(BertClassifier):
     """A label for every token, such as the kind of name that it is part of."""
 
     def __init__(self, config: BertConfig) -> None:
-        super().__init__(config, len(config.id2label), pooled=False)
+        super().__init__(config, config.num_labels, pooled=False)
 
     def forward(
         self,
@@ -322,13 +303,10 @@ class BertForTokenClassification(BertClassifier):
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
         labels: Tensor | None = None,  # [B, S]
-        *,
-        output_attentions: bool | None = None,
-        output_hidden_states: bool | None = None,
-        return_dict: bool | None = None,
+        **options: Any,
     ) -> HeadOutput:
         inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
-        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        wanted = Requested(self, **options)
         out = self.encode(inputs, wanted)
         logits = self.classifier(self.dropout(out.last_hidden_state))  # [B, S, L]
         loss = None
@@ -351,13 +329,10 @@ class BertForMultipleChoice(BertClassifier):
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
         labels: Tensor | None = None,  # [B]: the number of the right choice
-        *,
-        output_attentions: bool | None = None,
-        output_hidden_states: bool | None = None,
-        return_dict: bool | None = None,
+        **options: Any,
     ) -> HeadOutput:
         inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
-        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        wanted = Requested(self, **options)
         given = inputs_embeds if input_ids is None else input_ids
         if given is None or given.dim() < 3:
             raise InputError("multiple choice needs input_ids of shape [batch, choices, length]")
@@ -374,7 +349,7 @@ class BertForQuestionAnswering(BertWithHead):
     def __init__(self, config: BertConfig) -> None:
         super().__init__(config, pooled=False)
         self.qa_outputs = nn.Linear(config.hidden_size, 2)
-        self.initialize(self.qa_outputs)
+        self.post_init()
 
     def forward(
         self,
@@ -385,13 +360,10 @@ class BertForQuestionAnswering(BertWithHead):
         inputs_embeds: Tensor | None = None,
         start_positions: Tensor | None = None,  # [B]
         end_positions: Tensor | None = None,  # [B], inclusive
-        *,
-        output_attentions: bool | None = None,
-        output_hidden_states: bool | None = None,
-        return_dict: bool | None = None,
+        **options: Any,
     ) -> SpanOutput:
         inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
-        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        wanted = Requested(self, **options)
         if (start_positions is None) != (end_positions is None):
             raise InputError("pass both start_positions and end_positions, or neither")
         out = self.encode(inputs, wanted)

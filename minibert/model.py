@@ -11,6 +11,7 @@ fills the rest of its row. Attribute names are the checkpoints'.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -204,7 +205,7 @@ class BertModel(BertPreTrainedModel):
         self.embeddings = BertEmbeddings(config)
         self.encoder = BertEncoder(config)
         self.pooler = BertPooler(config) if add_pooling_layer else None
-        self.initialize(self)
+        self.post_init()  # BERT's initial weights
 
     def forward(
         self,
@@ -213,14 +214,11 @@ class BertModel(BertPreTrainedModel):
         token_type_ids: Tensor | None = None,
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
-        *,
-        output_attentions: bool | None = None,
-        output_hidden_states: bool | None = None,
-        return_dict: bool | None = None,
+        **options: Any,  # output_hidden_states, output_attentions and return_dict
     ) -> EncoderOutput:
         inputs = input_ids, token_type_ids, position_ids, inputs_embeds
         check_inputs(self.config, attention_mask, *inputs)
-        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        wanted = Requested(self, **options)
 
         hidden = self.embeddings(*inputs)  # [B, S, H]
         mask = pairwise_mask(attention_mask, hidden)  # [B, 1, S, S]
@@ -230,10 +228,3 @@ class BertModel(BertPreTrainedModel):
 
         states = (*layer_inputs, hidden) if layer_inputs else None
         return wanted.form(EncoderOutput(hidden, pooled, states, tuple(attentions) or None))
-
-    def get_input_embeddings(self) -> nn.Embedding:
-        return self.embeddings.word_embeddings
-
-    def set_input_embeddings(self, embeddings: nn.Embedding) -> None:
-        self.embeddings.word_embeddings = embeddings
-        self.config.vocab_size = embeddings.num_embeddings

@@ -32,6 +32,7 @@ TINY = {
     "intermediate_size": 48,
     "max_position_embeddings": 64,
 }
+NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 SENTENCES = [
     "The capital of France is [MASK].",
     "hi",

@@ -204,5 +204,5 @@ def test_mistakes_are_named(inputs, message):
 def test_arguments_cannot_be_swapped_or_ignored(name):
     with pytest.raises(TypeError, match="positional"):
         tiny_model(name)(None, IDS, IDS, IDS, torch.ones(1, 4, 32), IDS)
-    with pytest.raises(TypeError, match="head_mask"):
+    with pytest.raises(InputError, match="head_mask"):
         tiny_model(name)(IDS, head_mask=IDS)

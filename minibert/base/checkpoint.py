@@ -1,6 +1,8 @@
 """A checkpoint's weights: reading them under today's names, and writing them."""
 
+import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import torch
@@ -9,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from minibert.base import layout
-from minibert.base.files import PathLike, staged_folder, write_json
+from minibert.base.files import PathLike, staged_folder
 from minibert.config import BertConfig
 from minibert.errors import CheckpointError
 
@@ -18,6 +20,7 @@ ALIASES = {
     "cls.predictions.bias": "cls.predictions.decoder.bias",
     "embeddings.word_embeddings.weight": "cls.predictions.decoder.weight",
 }
+WRAPPERS = re.compile(r"^(module\.)+|(?<![^.])_orig_mod\.(module\.)*")  # DDP's, torch.compile's
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
@@ -29,13 +32,13 @@ def read_weights(folder: Path) -> dict[str, Tensor]:
 
 
 def write_checkpoint(
-    folder: PathLike, config: BertConfig, model: nn.Module, came_from_it: bool
+    folder: PathLike, config: BertConfig, weights: dict[str, Tensor], came_from_it: bool
 ) -> None:
     """A model that is saved over its own folder keeps the pooling that it was loaded beside."""
     stale = layout.model_files(Path(folder), with_pooling=not came_from_it)
-    weights = {name: x.detach().cpu().contiguous() for name, x in saved_tensors(model).items()}
+    weights = {name: x.detach().cpu().contiguous() for name, x in weights.items()}
     with staged_folder(folder, stale) as scratch:
-        write_json(scratch / "config.json", config.to_dict())
+        (scratch / "config.json").write_text(config.to_json_string(), encoding="utf-8")
         try:
             save_file(weights, scratch / "model.safetensors", metadata={"format": "pt"})
         except SafetensorError as error:  # it reports a full disk as an error of its own
@@ -46,16 +49,19 @@ def write_checkpoint(
         (scratch / "model.safetensors").chmod((scratch / "config.json").stat().st_mode)
 
 
-def saved_tensors(model: nn.Module) -> dict[str, Tensor]:
-    """The state dict, with a tied weight only under its first name."""
-    first_names: dict[Tensor, str] = {}
-    for name, tensor in model.state_dict(keep_vars=True).items():
-        first_names.setdefault(tensor, name)
-    return {name: tensor for tensor, name in first_names.items()}
+def saved_tensors(model: nn.Module, given: Mapping[str, Tensor] | None = None) -> dict[str, Tensor]:
+    """The model's state dict, or one `given` for it, with a tied weight under its first name."""
+    own = model.state_dict(keep_vars=True)
+    first_names = {tensor: name for name, tensor in reversed(own.items())}
+    repeats = {
+        WRAPPERS.sub("", name) for name, tensor in own.items() if first_names[tensor] != name
+    }
+    state = {WRAPPERS.sub("", name): x for name, x in (own if given is None else given).items()}
+    return {name: x for name, x in state.items() if name not in repeats}
 
 
 def modern_name(name: str) -> str:
-    name = name.removeprefix("bert.")
+    name = WRAPPERS.sub("", name).removeprefix("bert.")
     return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
 

@@ -27,6 +27,7 @@ class HubOptions(TypedDict, total=False):
     subfolder: str | None
     cache_dir: PathLike | None
     local_files_only: bool
+    force_download: bool
     token: str | bool | None
 
 
@@ -46,7 +47,7 @@ def locate(name: PathLike, needs: Sequence[str], subfolder: str | None = None, *
     if path.exists() or not isinstance(name, str) or name.startswith((".", "/", "~", "weights/")):
         raise CheckpointError(f"{name} is not a folder; give a checkpoint's folder or Hub name")
     with _naming_failures(name, hub):
-        snapshot = _cached_snapshot(name, prefix, hub)
+        snapshot = None if hub.get("force_download") else _cached_snapshot(name, prefix, hub)
     if snapshot is not None:
         if _is_whole(name, snapshot, prefix, needs):
             return snapshot / prefix
@@ -147,7 +148,7 @@ def _fetch(name: str, prefix: str, with_weights: bool, hub: dict[str, Any]) -> P
     hub = {**hub, "revision": snapshot.name}  # the same commit, should the branch move
 
     def get(file: str) -> None:
-        if not (snapshot / file).exists():
+        if not (snapshot / file).exists() or (hub.get("force_download") and file not in wanted):
             hf_hub_download(name, file, **hub)
 
     wanted = [file for file in published if any(fnmatch(file, each) for each in patterns)]
@@ -163,7 +164,8 @@ def _fetch(name: str, prefix: str, with_weights: bool, hub: dict[str, Any]) -> P
     if with_weights:
         get(entries[0])
         for shard in layout.weight_files(snapshot / prefix):
-            get(prefix + shard.name)
+            if prefix + shard.name != entries[0]:
+                get(prefix + shard.name)
     return snapshot
 
 

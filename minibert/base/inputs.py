@@ -63,7 +63,7 @@ def check_inputs(
             "input_ids must be a [batch, length] tensor, or inputs_embeds [batch, length, hidden]; "
             "call model(**tokenizer(text, return_tensors='pt'))"
         )
-    if is_tracing():  # the tracer warns at each comparison of sizes
+    if is_tracing() or torch.compiler.is_exporting():  # comparing sizes would fix them
         return
     batch, length = given.shape[:2]
     if length == 0 or (position_ids is None and length > config.max_position_embeddings):
@@ -89,6 +89,15 @@ def check_inputs(
             )
         if limit and _has_values(values):
             _check_range(name, values, limit)
+
+
+def check_words_scored(config: BertConfig, count: int) -> None:
+    """The BertModel under a head cannot resize that head, because it doesn't know of it."""
+    if not is_tracing() and count != config.vocab_size:
+        raise InputError(
+            f"the embeddings have {config.vocab_size} tokens, but the head scores {count}; "
+            "call resize_token_embeddings on the whole model, not on its .bert"
+        )
 
 
 def _has_values(tensor: Tensor) -> bool:

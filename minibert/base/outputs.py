@@ -3,52 +3,73 @@
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from torch import Tensor, nn
+from torch.utils import _pytree as pytree
 
-from minibert.config import BertConfig
+from minibert.base.arguments import refuse_unsupported
 from minibert.errors import InputError
 
 Result = TypeVar("Result", bound="Output")
 Layers = tuple[Tensor, ...] | None  # a tensor for each layer, if they were asked for
 
 
-class Output:
-    """Read by attribute, by name, or by index among the fields that are not None."""
+class Output(dict[str, Any]):
+    """A dict of the fields that are not None. It is also read by attribute, and as a tuple."""
 
-    def keys(self) -> list[str]:
-        return [name for name, value in vars(self).items() if value is not None]
+    fields: ClassVar[list[str]]
+    iterates_names = False
+
+    def __init_subclass__(cls) -> None:
+        cls.fields = list(cls.__annotations__)
+        pytree.register_pytree_node(  # so that torch.export and torch.func can take it apart
+            cls,
+            lambda output: (list(output.values()), list(output.keys())),
+            lambda values, names: cls(**dict(zip(names, values, strict=True))),
+            serialized_type_name=f"minibert.{cls.__name__}",
+            flatten_with_keys_fn=lambda output: (
+                [(pytree.MappingKey(name), x) for name, x in output.items()],
+                list(output.keys()),
+            ),
+        )
+
+    def __init__(self, *values: Any, **named: Any) -> None:
+        if len(values) == 1 and not isinstance(values[0], Tensor):  # libraries rebuild it as a dict
+            named, values = dict(values[0]), ()
+        given = [*zip(self.fields, values, strict=False), *named.items()]
+        super().__init__({name: x for name, x in given if x is not None})
 
     def to_tuple(self) -> tuple[Any, ...]:
-        return tuple(value for value in vars(self).values() if value is not None)
-
-    def values(self) -> tuple[Any, ...]:
-        return self.to_tuple()
-
-    def items(self) -> list[tuple[str, Any]]:
-        return list(zip(self.keys(), self.values(), strict=True))
+        return tuple(self.values())
 
     def __getitem__(self, key: int | slice | str) -> Any:
-        return dict(self.items())[key] if isinstance(key, str) else self.to_tuple()[key]
+        return super().__getitem__(key) if isinstance(key, str) else self.to_tuple()[key]
 
-    def __contains__(self, name: str) -> bool:
-        return getattr(self, name, None) is not None
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.keys() if self.iterates_names else self.values())
 
-    def __len__(self) -> int:
-        return len(self.keys())
+    def __getattr__(self, name: str) -> Any:
+        if name not in self and name not in self.fields:
+            raise AttributeError(f"{type(self).__name__} has no {name}, only {self.fields}")
+        return self.get(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in self.fields:
+            super().__setattr__(name, value)
+        elif value is None:
+            self.pop(name, None)
+        else:
+            self[name] = value
 
 
-@dataclass
 class EncoderOutput(Output):
     last_hidden_state: Tensor  # [B, S, H]
-    pooler_output: Tensor | None = None  # [B, H]
-    hidden_states: Layers = None  # [B, S, H] for the embeddings and after each layer
-    attentions: Layers = None  # [B, N, S, S] for each layer
+    pooler_output: Tensor | None  # [B, H]
+    hidden_states: Layers  # [B, S, H] for the embeddings and after each layer
+    attentions: Layers  # [B, N, S, S] for each layer
 
 
-@dataclass
 class HeadOutput(Output):
     loss: Tensor | None
     logits: Tensor
@@ -56,7 +77,6 @@ class HeadOutput(Output):
     attentions: Layers
 
 
-@dataclass
 class PreTrainingOutput(Output):
     loss: Tensor | None
     prediction_logits: Tensor  # [B, S, vocabulary]
@@ -65,7 +85,6 @@ class PreTrainingOutput(Output):
     attentions: Layers
 
 
-@dataclass
 class SpanOutput(Output):
     loss: Tensor | None
     start_logits: Tensor  # [B, S]
@@ -75,21 +94,29 @@ class SpanOutput(Output):
 
 
 class Requested:
-    """What one call asks for. The config decides where the call passes None."""
+    """What one call of a model asks for. Its config decides where the call passes None."""
 
     def __init__(
         self,
-        config: BertConfig,
-        attentions: bool | None,
-        hidden_states: bool | None,
-        return_dict: bool | None,
+        model: Any,
+        /,
+        output_attentions: bool | None = None,
+        output_hidden_states: bool | None = None,
+        return_dict: bool | None = None,
+        **others: Any,
     ) -> None:
-        self.attentions = config.output_attentions if attentions is None else attentions
-        self.hidden_states = config.output_hidden_states if hidden_states is None else hidden_states
-        self.return_dict = config.return_dict if return_dict is None else return_dict
+        if others:
+            refuse_unsupported(others)
+        config = model.config
+        self.attentions = _or(output_attentions, config.output_attentions)
+        self.hidden_states = _or(output_hidden_states, config.output_hidden_states)
+        self.return_dict = _or(return_dict, config.return_dict)
+        self.is_replica = getattr(model, "_is_replica", False)
 
     def form(self, output: Result) -> Result:
         """`output` itself, or a plain tuple for a caller who asked for one."""
+        if self.is_replica:  # nn.DataParallel gathers its replicas' outputs by iterating a dict
+            output.iterates_names = True
         return output if self.return_dict else output.to_tuple()  # type: ignore[return-value]
 
     @contextmanager
@@ -123,3 +150,7 @@ class Requested:
                 if self.attentions and name.endswith("attention.self"):
                     hooks.enter_context(module.register_forward_hook(keep_weights))
             yield inputs, weights
+
+
+def _or(given: bool | None, default: bool) -> bool:
+    return default if given is None else given

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from minibert.base.outputs import Output
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.errors import first_line
 from minibert.heads import BertForMultipleChoice
@@ -174,7 +173,7 @@ def _hand_on(hidden_states: Tensor, attention_mask: Any) -> Tensor:
 def _tensors(output: Any) -> Iterator[Tensor]:
     if isinstance(output, Tensor) and output.is_floating_point():
         yield output
-    elif isinstance(output, Output | Mapping | tuple | list):
+    elif isinstance(output, Mapping | tuple | list):
         for part in output if isinstance(output, tuple | list) else output.values():
             yield from _tensors(part)
 

@@ -61,6 +61,8 @@ def announce_reads(head: nn.Module) -> None:
 
 
 def _begin_call(head: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+    if torch.compiler.is_compiling():  # it runs the plain code, and cannot trace a context variable
+        return
     chosen = kwargs.get("predict_at")
     if isinstance(head, READ_THE_FIRST):
         _READS.set("first")
@@ -69,7 +71,8 @@ def _begin_call(head: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
 
 
 def _end_call(head: nn.Module, args: Any, output: Any) -> None:
-    _READS.set("all")
+    if not torch.compiler.is_compiling():
+        _READS.set("all")
 
 
 class PackedHead(Replacement, heads.BertLMPredictionHead):

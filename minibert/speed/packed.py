@@ -129,26 +129,19 @@ class PackedBertModel(Replacement, BertModel):
         token_type_ids: Tensor | None = None,
         position_ids: Tensor | None = None,
         inputs_embeds: Tensor | None = None,
-        *,
-        output_attentions: bool | None = None,
-        output_hidden_states: bool | None = None,
-        return_dict: bool | None = None,
+        **options: Any,
     ) -> EncoderOutput:
-        wanted = Requested(self.config, output_attentions, output_hidden_states, return_dict)
+        wanted = Requested(self, **options)
         is_observed = wanted.attentions or wanted.hidden_states or self.is_observed()
         reads = "all" if torch.compiler.is_compiling() else take_reads()
         if is_observed or getattr(attention_mask, "ndim", 2) != 2:
-            return super().forward(  # each layer still packs its own rows, if it may
-                *(input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds),
-                output_attentions=output_attentions,
-                output_hidden_states=output_hidden_states,
-                return_dict=return_dict,
-            )
+            given = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
+            return super().forward(*given, **options)  # each layer still packs, if it may
         inputs = input_ids, token_type_ids, position_ids, inputs_embeds
         check_inputs(self.config, attention_mask, *inputs)
         if attention_mask is None:
-            given: Any = inputs_embeds if input_ids is None else input_ids
-            attention_mask = given.new_ones(given.shape[:2], dtype=torch.bool)
+            rows: Any = inputs_embeds if input_ids is None else input_ids
+            attention_mask = rows.new_ones(rows.shape[:2], dtype=torch.bool)
         packing = Packing(real_tokens(attention_mask))
         hidden = self._embed(packing, *inputs)
         hidden = packing.unpack(self._encode(hidden, packing, reads).to(hidden.dtype))

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from minibert.base.loading import SkipInitialization
+from minibert.base.initialization import DeferredInitialization
 from minibert.speed.stock import GLOBAL_HOOKS, hooks_of
 
 
@@ -15,7 +15,7 @@ class Replacement(nn.Module):
 
     def __init__(self, plain: nn.Module, *arguments: Any) -> None:
         """`arguments` are for the plain class's constructor."""
-        with torch.device("meta"), SkipInitialization():
+        with torch.device("meta"), DeferredInitialization():
             super().__init__(*arguments)
         vars(self).update(vars(plain))
         self._watched: tuple[list[Any], list[Any], list[Any]] = [], [], []

@@ -52,8 +52,11 @@ def optimize_sharing(model: Model, precision: str, training: bool = False) -> Mo
         torch.no_grad(),
         torch.autocast(model.device.type, enabled=False),
     ):
+        every = model.checkpoint_every or model.base_model.checkpoint_every
+        model = copy_tree(model, None if training else as_float32)
+        model.gradient_checkpointing_disable()  # it patches the layers, which would keep them plain
         if not training:
-            model = copy_tree(model, as_float32).eval()
+            model.eval()
             config = copy.deepcopy(model.config)
             model.config = model.base_model.config = config
         fast, applied, skipped = _search(model, Steps(model, precision, training))
@@ -61,6 +64,8 @@ def optimize_sharing(model: Model, precision: str, training: bool = False) -> Mo
     if not training:  # first, so that it refuses before anything has changed
         bert._modules = {"frozen": Frozen(model.device), **bert._modules}
         fast.eval()
+    elif every:
+        fast.gradient_checkpointing_enable(every_n_layers=every)
     for each in (fast, bert):
         vars(each)["optimizations"] = Optimizations(precision, training, applied, skipped)
     return _watching(fast)

@@ -33,12 +33,12 @@ FINGERPRINTS = {
     "BertLayer": "da5cd200e3a9",
     "BertEncoder": "8f89f666988b",
     "BertPooler": "cfa0d47ec00b",
-    "BertModel": "390bdfff75f4",
-    "BertForMaskedLM": "0ed437260afb",
-    "BertForNextSentencePrediction": "b85bac7e4cc5",
-    "BertForPreTraining": "54681f173419",
-    "BertForSequenceClassification": "8aad5616c382",
-    "BertForMultipleChoice": "2ce172a56061",
+    "BertModel": "251446bcfa01",
+    "BertForMaskedLM": "ad13344ed7da",
+    "BertForNextSentencePrediction": "98858f9a7320",
+    "BertForPreTraining": "fb8a3928f4d8",
+    "BertForSequenceClassification": "94eb90d989df",
+    "BertForMultipleChoice": "7d7ab0ddc0eb",
 }
 
 

@@ -21,10 +21,10 @@ class OneDnnLinear(Replacement, nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         if not (
-            input.dtype == self.weight.dtype == torch.float32
+            not is_transforming()
+            and input.dtype == self.weight.dtype == torch.float32
             and input.numel() * self.out_features >= FEWEST_MULTIPLICATIONS
             and not torch.is_autocast_enabled("cpu")
-            and not is_transforming()
             and onednn.takes(input.device, torch.float32)
         ):
             return super().forward(input)

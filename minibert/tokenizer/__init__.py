@@ -12,10 +12,13 @@ splitter.py     one text -> ids and offsets, with added tokens
 caches.py       what makes it fast
 encoder.py      one call's texts -> columns of rows
 batch.py        padding, and what a call returns
+alignment.py    looking up a token by its character or word, and back
 storage.py      a checkpoint's tokenizer files
 """
 
 from minibert.tokenizer.batch import BatchEncoding
 from minibert.tokenizer.tokenizer import BertTokenizer
 
-__all__ = ["BatchEncoding", "BertTokenizer"]
+AutoTokenizer = BertTokenizerFast = BertTokenizer
+
+__all__ = ["AutoTokenizer", "BatchEncoding", "BertTokenizer", "BertTokenizerFast"]

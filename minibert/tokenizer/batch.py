@@ -1,56 +1,54 @@
 """What the tokenizer returns: columns of rows, padded to one length where asked."""
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from minibert.errors import InputError
+from minibert.tokenizer.alignment import Alignment, TokenFacts
 from minibert.tokenizer.rows import check_side
 
 
-class TokenFacts(NamedTuple):
-    """For each position of one row. Special tokens and padding have no word and no sequence."""
-
-    tokens: list[str]
-    word_ids: list[int | None]
-    sequence_ids: list[int | None]
-
-
-class BatchEncoding(dict[str, Any]):
+class BatchEncoding(dict[str, Any], Alignment):
     """A dict of model inputs, for `model(**batch)`, that can also say what each token is."""
+
+    is_fast = True  # transformers' word for having offsets
 
     def __init__(
         self,
-        columns: dict[str, Any],
+        columns: Mapping[str, Any] | None = None,
         describe: Callable[[int], TokenFacts] | None = None,
         rows: int = 0,
     ) -> None:
-        super().__init__(columns)
+        super().__init__(columns or {})
         self._describe = describe  # most callers never ask, so the facts are found on demand
         self._rows = rows
 
-    def tokens(self, batch_index: int = 0) -> list[str]:
-        return self._facts(batch_index).tokens
+    @property
+    def data(self) -> dict[str, Any]:
+        return self
 
-    def word_ids(self, batch_index: int = 0) -> list[int | None]:
-        """Which word of its text each token is part of."""
-        return self._facts(batch_index).word_ids
-
-    def sequence_ids(self, batch_index: int = 0) -> list[int | None]:
-        """Which text of the pair each token came from."""
-        return self._facts(batch_index).sequence_ids
+    @property
+    def encodings(self) -> list[TokenFacts]:
+        return [self._facts(row) for row in range(self._rows)]
 
     def to(self, device: Any, *, non_blocking: bool = False) -> "BatchEncoding":
         """Move the tensors to a device, in place."""
-        for name, column in self.items():
-            if not hasattr(column, "to"):
-                raise InputError("only tensors can be moved; pass return_tensors='pt'")
-            self[name] = column.to(device, non_blocking=non_blocking)
+        tensors = {name: column for name, column in self.items() if hasattr(column, "to")}
+        if not tensors:
+            raise InputError("only tensors can be moved; pass return_tensors='pt'")
+        self.update({name: x.to(device, non_blocking=non_blocking) for name, x in tensors.items()})
         return self
 
     def _facts(self, batch_index: int) -> TokenFacts:
         if self._describe is None:
             raise InputError("a batch made by pad() knows only ids; ask the tokenizer's own result")
         return self._describe(batch_index)
+
+    def __missing__(self, key: Any) -> TokenFacts:
+        """As in transformers, a number asks for that row."""
+        if isinstance(key, str):
+            raise KeyError(key)
+        return self._facts(key)
 
     def __getattr__(self, name: str) -> Any:
         if name not in self:
@@ -59,7 +57,7 @@ class BatchEncoding(dict[str, Any]):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A data loader's worker sends the facts themselves, not the tokenizer that finds them.
-        facts = [self._facts(row) for row in range(self._rows)]
+        facts = self.encodings
         return BatchEncoding, (dict(self), facts.__getitem__ if facts else None, self._rows)
 
 
@@ -97,6 +95,8 @@ def to_tensors(columns: dict[str, list[Any]], kind: str) -> dict[str, Any]:
                 "tensor; pass padding=True, and truncation=True if rows exceed max_length"
             )
         array = np.array(rows) if rows else np.zeros((0, 0))
+        if kind == "pt" and array.dtype.kind in "OU":
+            raise InputError(f"{name} does not hold numbers, so it makes no tensor; leave it out")
         arrays[name] = array if array.size else array.astype(np.int64)
     if kind == "np":
         return arrays

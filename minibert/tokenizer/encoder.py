@@ -6,7 +6,8 @@ from itertools import filterfalse
 from typing import Any
 
 from minibert.errors import InputError
-from minibert.tokenizer.batch import TokenFacts, pad_row
+from minibert.tokenizer.alignment import TokenFacts
+from minibert.tokenizer.batch import pad_row
 from minibert.tokenizer.rows import Cuts, Truncation, frame
 from minibert.tokenizer.splitter import Offset, Splitter
 
@@ -80,20 +81,24 @@ class Encoder:
         }
         return {"input_ids": input_ids} | {name: makers[name]() for name in wanted}
 
-    def describer(self, width: int, pad_token: str, side: str) -> Callable[[int], TokenFacts]:
+    def describer(self, width: int, pad_id: int, side: str) -> Callable[[int], TokenFacts]:
         """A function that gives the facts about one of the rows, as it was padded."""
 
         @lru_cache(maxsize=1)  # the windows of a sample share this work
-        def analyse(owner: int) -> tuple[list[list[int]], list[list[int]]]:
-            sample = [side[owner] for side in self.sides]
-            return list(map(self._ids, sample)), list(map(self._word_ids, sample))
+        def analyse(owner: int) -> list[list[Any]]:
+            texts = [side[owner] for side in self.sides]
+            ids, offsets = map(list, zip(*map(self._ids_and_offsets, texts), strict=True))
+            return [ids, offsets, list(map(self._word_ids, texts, ids))]
 
+        @lru_cache(maxsize=1)  # a script asks about one row many times
         def describe(row: int) -> TokenFacts:
-            ids, words = (_cut(texts, self.cuts[row]) for texts in analyse(self.owners[row]))
-            tokens = [self.splitter.vocabulary.tokens[i] for i in frame(ids, self.cls, self.sep)]
+            ids, offsets, words = (_cut(x, self.cuts[row]) for x in analyse(self.owners[row]))
             sequences = [[number] * len(text) for number, text in enumerate(ids)]
+            padded = pad_row(frame(ids, self.cls, self.sep), width, pad_id, side)
             return TokenFacts(
-                pad_row(tokens, width, pad_token, side),
+                padded,
+                [self.splitter.vocabulary.tokens[each] for each in padded],
+                pad_row(self._frame(offsets, (0, 0)), width, (0, 0), side),
                 pad_row(self._frame(words, None), width, None, side),
                 pad_row(self._frame(sequences, None), width, None, side),
             )
@@ -135,9 +140,9 @@ class Encoder:
         words = list(map(self.splitter.ids_and_offsets, text))
         return [i for ids, _ in words for i in ids], [o for _, offsets in words for o in offsets]
 
-    def _word_ids(self, text: Text) -> list[int]:
+    def _word_ids(self, text: Text, ids: list[int]) -> list[int]:
         if isinstance(text, str):
-            return self.splitter.word_ids(self._ids(text))
+            return self.splitter.word_ids(ids)
         return [number for number, word in enumerate(text) for _ in self._ids(word)]
 
 

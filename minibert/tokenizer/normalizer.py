@@ -51,6 +51,10 @@ class Normalizer:
         self._widths = CharacterTable(self._width)
         self._kept_marks: set[str] = set()  # see _sort_marks
 
+    def __reduce__(self) -> tuple[type, tuple[bool, ...]]:
+        """Without the tables, so that a hash of a tokenizer stays the same as it is used."""
+        return type(self), (self.lowercase, self.strip_accents, self.space_cjk)
+
     def normalize_character(self, char: str) -> str:
         """What one character becomes: nothing, one character or several."""
         if is_noise(char):

@@ -5,12 +5,13 @@ through the normalizer and WordPiece.
 """
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, compress, count, pairwise
 
 from minibert.tokenizer.caches import ChunkCache
 from minibert.tokenizer.normalizer import Normalizer
-from minibert.tokenizer.vocabulary import Vocabulary
+from minibert.tokenizer.vocabulary import AddedToken, Vocabulary
 
 Offset = tuple[int, int]  # text[start:end]
 # A stretch of a text: its characters, the index that each had in the text, and its id if it is
@@ -21,19 +22,30 @@ Stretch = tuple[str, Sequence[int], int | None]
 class AddedTokenFinder:
     """Cuts a text at some added tokens: the leftmost first, and of those the longest."""
 
-    def __init__(self, ids: dict[str, int]) -> None:
-        self.ids = ids
-        longest_first = sorted(filter(None, ids), key=len, reverse=True)
+    def __init__(self, tokens: dict[str, tuple[int, AddedToken]]) -> None:
+        self.tokens = tokens
+        longest_first = sorted(filter(None, tokens), key=len, reverse=True)
         self.pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
     def cut(self, text: str, places: Sequence[int]) -> Iterator[Stretch]:
         done = 0
         for match in self.pattern.finditer(text):
-            start, end = match.span()
+            (start, end), (token_id, token) = match.span(), self.tokens[match[0]]
+            neighbours = text[start - 1 : start] + text[end : end + 1]
+            if token.single_word and any(map(_is_in_a_word, neighbours)):
+                continue
+            while token.lstrip and start > done and text[start - 1].isspace():
+                start -= 1
+            while token.rstrip and end < len(text) and text[end].isspace():
+                end += 1
             yield text[done:start], places[done:start], None
-            yield match[0], places[start:end], self.ids[match[0]]
+            yield text[start:end], places[start:end], token_id
             done = end
         yield text[done:], places[done:], None
+
+
+def _is_in_a_word(char: str) -> bool:
+    return char.isalpha() or unicodedata.category(char) in ("Nd", "Nl", "Mn", "Mc", "Me", "Pc")
 
 
 class Splitter:
@@ -49,9 +61,9 @@ class Splitter:
             if token.special and not find_special:
                 continue
             if token.normalized:
-                normalized[normalizer.normalize(token.content)[0]] = token_id
+                normalized[normalizer.normalize(token.content)[0]] = token_id, token
             else:
-                raw[token.content] = token_id
+                raw[token.content] = token_id, token
         self.raw_tokens = AddedTokenFinder(raw)
         self.normalized_tokens = AddedTokenFinder(normalized)
 
@@ -92,7 +104,7 @@ class Splitter:
     def stretches(self, text: str) -> Iterator[Stretch]:
         """The text, cut at its added tokens."""
         for stretch, places, added_id in self.raw_tokens.cut(text, range(len(text))):
-            if added_id is None and self.normalized_tokens.ids:
+            if added_id is None and self.normalized_tokens.tokens:
                 normalized, origins = self.normalizer.normalize(stretch)
                 yield from self.normalized_tokens.cut(normalized, [places[i] for i in origins])
             else:
@@ -100,7 +112,7 @@ class Splitter:
 
     def _is_plain(self, text: str) -> bool:
         """Whether the text is sure to hold no added token."""
-        return not self.normalized_tokens.ids and not self.raw_tokens.pattern.search(text)
+        return not self.normalized_tokens.tokens and not self.raw_tokens.pattern.search(text)
 
     def _split(self, text: str) -> list[int]:
         cache = self.cache

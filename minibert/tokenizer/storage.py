@@ -1,15 +1,24 @@
 """Reading and writing a checkpoint's tokenizer files, in the forms that transformers uses."""
 
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from minibert.base.files import write_json
 from minibert.base.layout import read_json
 from minibert.errors import CheckpointError
-from minibert.tokenizer.vocabulary import UNSUPPORTED_FLAGS, AddedToken, Vocabulary
+from minibert.tokenizer.vocabulary import AddedToken, Vocabulary
 from minibert.tokenizer.wordpiece import CONTINUATION, LONGEST_WORD
 
-SPECIAL_TOKENS = ("unk_token", "sep_token", "pad_token", "cls_token", "mask_token")
+SPECIAL_TOKENS = (
+    "unk_token",
+    "sep_token",
+    "pad_token",
+    "cls_token",
+    "mask_token",
+    "bos_token",
+    "eos_token",
+)
+MORE_SPECIAL_TOKENS = ("additional_special_tokens", "extra_special_tokens")
 SETTINGS = (
     *SPECIAL_TOKENS,
     "do_lower_case",
@@ -52,14 +61,8 @@ def pieces_by_id(ids: dict[str, int]) -> list[str]:
     return pieces
 
 
-class Saved(NamedTuple):
-    pieces: list[str]
-    settings: dict[str, Any]
-    added: dict[int, AddedToken]  # by id
-    declared: list[str]  # more special tokens, which may have no id yet
-
-
-def read_tokenizer(folder: Path) -> Saved:
+def read_tokenizer(folder: Path) -> dict[str, Any]:
+    """The arguments of the tokenizer's constructor."""
     files = [read_json(folder / x) for x in ("special_tokens_map.json", "tokenizer_config.json")]
     config, model = files[0] | files[1], read_json(folder / "config.json")
     whole = read_json(folder / "tokenizer.json")  # its padding and truncation are not settings
@@ -72,8 +75,12 @@ def read_tokenizer(folder: Path) -> Saved:
         if whole:
             _check_steps(folder, whole, settings if kind in FROM_THE_FILE else None)
         declared = list(dict.fromkeys(token for file in files for token in _declared(file)))
-        added = _read_added(folder, config, whole, declared)
-        return Saved(_read_vocabulary(folder, whole), settings, added, declared)
+        named = [settings[name] for name in SPECIAL_TOKENS if name in settings]
+        return settings | {
+            "vocab": _read_vocabulary(folder, whole),
+            "added_tokens_decoder": _read_added(folder, config, whole, named + declared),
+            "additional_special_tokens": declared,
+        }
     except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise CheckpointError(
             f"the tokenizer files in {folder} are malformed ({error!r}); fix or replace them"
@@ -150,13 +157,13 @@ def _read_settings(
 
 
 def _declared(file: dict[str, Any]) -> list[str]:
-    """The special tokens that a file names besides BERT's five, such as its bos_token."""
+    """The special tokens that a file names besides SPECIAL_TOKENS."""
     tokens = [
         value
         for name, value in file.items()
         if name.endswith("_token") and name not in SPECIAL_TOKENS and isinstance(value, str | dict)
     ]
-    for name in ("additional_special_tokens", "extra_special_tokens"):
+    for name in MORE_SPECIAL_TOKENS:
         more = file.get(name) or []
         tokens += more.values() if isinstance(more, dict) else more
     return list(map(_content, tokens))
@@ -171,19 +178,10 @@ def _read_added(
     }
     entries |= {entry["id"]: entry for entry in whole.get("added_tokens", [])}
     entries |= {int(key): entry for key, entry in config.get("added_tokens_decoder", {}).items()}
-    added = {}
-    for index, entry in sorted(entries.items()):
-        if any(map(entry.get, UNSUPPORTED_FLAGS)):
-            raise CheckpointError(
-                f"{folder} sets single_word, lstrip or rstrip on {entry['content']!r}, which "
-                "minibert does not support; set them to false in the tokenizer files"
-            )
-        is_special = entry.get("special", False)
-        normalized = entry.get("normalized", not is_special)
-        added[index] = AddedToken(
-            entry["content"], is_special or entry["content"] in special, normalized
-        )
-    return added
+    return {
+        index: AddedToken.like(entry, entry["content"] in special)
+        for index, entry in sorted(entries.items())
+    }
 
 
 def _content(token: str | dict[str, str]) -> str:
@@ -191,8 +189,7 @@ def _content(token: str | dict[str, str]) -> str:
 
 
 def write_tokenizer(folder: Path, vocabulary: Vocabulary, settings: dict[str, Any]) -> None:
-    flags = dict.fromkeys(UNSUPPORTED_FLAGS, False)
-    added = {index: token._asdict() | flags for index, token in sorted(vocabulary.added.items())}
+    added = {index: token._asdict() for index, token in sorted(vocabulary.added.items())}
     cls, sep = (
         [settings[name], vocabulary.ids[settings[name]]] for name in ("cls_token", "sep_token")
     )

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from minibert.base import hub, layout
+from minibert.base.arguments import transformers_arguments
 from minibert.base.files import PathLike, staged_folder
+from minibert.base.trainer import KnownToTrainer
 from minibert.errors import CheckpointError, InputError
 from minibert.tokenizer import storage
 from minibert.tokenizer.batch import BatchEncoding, pad_columns, to_tensors
@@ -14,13 +16,23 @@ from minibert.tokenizer.encoder import Encoder, group_texts
 from minibert.tokenizer.normalizer import Normalizer
 from minibert.tokenizer.rows import Truncation, check_side
 from minibert.tokenizer.splitter import Splitter
-from minibert.tokenizer.vocabulary import UNSUPPORTED_FLAGS, AddedToken, Vocabulary
+from minibert.tokenizer.vocabulary import AddedToken, Vocabulary
 from minibert.tokenizer.wordpiece import CONTINUATION
 
 CLITICS = (".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re")  # decoded with no space before
 
 
-class BertTokenizer:
+class IdOf:
+    """The id of the special token that another attribute names."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name.removesuffix("_id")
+
+    def __get__(self, tokenizer: Any, owner: type) -> Any:
+        return self if tokenizer is None else tokenizer.vocab.get(getattr(tokenizer, self.name))
+
+
+class BertTokenizer(KnownToTrainer):
     """Turns text into the ids that BERT reads, and back.
 
     `vocab` is the path of a vocab.txt, a list of pieces, or a dict from piece to id.
@@ -28,6 +40,14 @@ class BertTokenizer:
     lowercases.
     """
 
+    counts_as = "PreTrainedTokenizerBase"
+    is_fast = True  # transformers' word for having offsets
+    name_or_path = ""
+    pad_token_type_id = 0
+    unk_token_id, sep_token_id, pad_token_id, cls_token_id = IdOf(), IdOf(), IdOf(), IdOf()
+    mask_token_id, bos_token_id, eos_token_id = IdOf(), IdOf(), IdOf()
+
+    @transformers_arguments
     def __init__(
         self,
         vocab: PathLike | Sequence[str] | dict[str, int],
@@ -40,6 +60,11 @@ class BertTokenizer:
         pad_token: str = "[PAD]",
         cls_token: str = "[CLS]",
         mask_token: str = "[MASK]",
+        bos_token: str | None = None,
+        eos_token: str | None = None,
+        additional_special_tokens: Sequence[str] | None = None,
+        never_split: Iterable[str] | None = None,
+        added_tokens_decoder: Mapping[int, AddedToken] | None = None,
         model_max_length: int = 512,
         padding_side: str = "right",
         truncation_side: str = "right",
@@ -68,27 +93,34 @@ class BertTokenizer:
         self.vocabulary = Vocabulary(pieces)
         self.normalizer = Normalizer(do_lower_case, strip_accents, tokenize_chinese_chars)
         self._splitters: dict[bool, Splitter] = {}
-        self.unk_token, self.unk_token_id = unk_token, self._add_special(unk_token)
-        self.sep_token, self.sep_token_id = sep_token, self._add_special(sep_token)
-        self.pad_token, self.pad_token_id = pad_token, self._add_special(pad_token)
-        self.cls_token, self.cls_token_id = cls_token, self._add_special(cls_token)
-        self.mask_token, self.mask_token_id = mask_token, self._add_special(mask_token)
+        for saved_id, token in (added_tokens_decoder or {}).items():
+            if self._add(token) != saved_id:
+                raise CheckpointError(
+                    f"the id {saved_id} of {token.content!r} does not follow from the vocabulary; "
+                    "fix or replace the tokenizer files"
+                )
+        self.unk_token, self.sep_token, self.pad_token = unk_token, sep_token, pad_token
+        self.cls_token, self.mask_token = cls_token, mask_token
+        self.bos_token, self.eos_token = bos_token, eos_token
+        special = [*self.special_tokens_map.values(), *(additional_special_tokens or [])]
+        self.add_tokens(special, special_tokens=True)
+        for word in never_split or []:
+            if word not in self.vocab:
+                raise InputError(f"never_split has {word!r}, which has no id; use add_tokens")
+            self._add(AddedToken(word, special=False, normalized=False, single_word=True))
 
     @classmethod
+    @transformers_arguments
     def from_pretrained(cls, name: PathLike, **options: Any) -> "BertTokenizer":
         """Load from a Hub name or a folder. Options are the Hub's, or override the settings."""
         folder = hub.locate(name, layout.TOKENIZER_FILES, **hub.take_hub_options(options))
-        pieces, settings, added, declared = storage.read_tokenizer(folder)
-        tokenizer = cls(pieces, **settings | options)
-        for saved_id, token in added.items():
-            if tokenizer._add(token) != saved_id:
-                raise CheckpointError(
-                    f"{name} gives {token.content!r} the id {saved_id}, which does not follow "
-                    "from its vocabulary; fix or replace the tokenizer files"
-                )
-        tokenizer.add_tokens(declared, special_tokens=True)
+        saved = storage.read_tokenizer(folder)
+        saved["additional_special_tokens"] += options.pop("additional_special_tokens", None) or []
+        tokenizer = cls(**saved | options)
+        tokenizer.name_or_path = str(name)
         return tokenizer
 
+    @transformers_arguments
     def save_pretrained(self, folder: PathLike) -> None:
         settings = {name: getattr(self, name) for name in storage.SETTINGS}
         with staged_folder(folder, stale=layout.TOKENIZER_FILES) as scratch:
@@ -96,6 +128,7 @@ class BertTokenizer:
 
     # Text to ids
 
+    @transformers_arguments
     def __call__(
         self,
         text: Any,
@@ -112,7 +145,8 @@ class BertTokenizer:
         stride: int = 0,
         return_overflowing_tokens: bool = False,
         return_token_type_ids: bool | None = None,
-        return_attention_mask: bool = True,
+        return_attention_mask: bool | None = None,
+        return_length: bool = False,
         return_special_tokens_mask: bool = False,
         return_offsets_mapping: bool = False,
         return_tensors: str | None = None,
@@ -123,8 +157,6 @@ class BertTokenizer:
             truncation = max_length is not None and not padding
         if max_length is None:
             max_length = self.model_max_length
-        if return_token_type_ids is None:
-            return_token_type_ids = "token_type_ids" in self.model_input_names
         if truncation not in (False, "do_not_truncate") and max_length % (pad_to_multiple_of or 1):
             raise InputError(
                 f"max_length is {max_length}, so padding to a multiple of {pad_to_multiple_of} "
@@ -138,8 +170,8 @@ class BertTokenizer:
             ),
         )
         wanted = {
-            "token_type_ids": return_token_type_ids,
-            "attention_mask": return_attention_mask,
+            "token_type_ids": self._gives("token_type_ids", return_token_type_ids),
+            "attention_mask": self._gives("attention_mask", return_attention_mask),
             "special_tokens_mask": return_special_tokens_mask,
             "offset_mapping": return_offsets_mapping,
             "overflow_to_sample_mapping": return_overflowing_tokens,
@@ -147,7 +179,9 @@ class BertTokenizer:
         columns = encoder.encode(sides, [name for name in wanted if wanted[name]])
         side = padding_side or self.padding_side
         width = self._pad(columns, padding, max_length, pad_to_multiple_of, side)
-        describe = encoder.describer(width, self.pad_token, side)
+        if return_length:
+            columns["length"] = list(map(len, columns["input_ids"]))
+        describe = encoder.describer(width, self.pad_token_id, side)
         columns = _finish(columns, is_batch or return_overflowing_tokens, return_tensors)
         return BatchEncoding(columns, describe, len(encoder.owners))
 
@@ -169,6 +203,7 @@ class BertTokenizer:
             )
         return self._splitters[split]
 
+    @transformers_arguments
     def pad(
         self,
         encoded_inputs: Mapping[str, Any] | Sequence[Mapping[str, Any]],
@@ -177,7 +212,7 @@ class BertTokenizer:
         max_length: int | None = None,
         pad_to_multiple_of: int | None = None,
         padding_side: str | None = None,
-        return_attention_mask: bool = True,
+        return_attention_mask: bool | None = None,
         return_tensors: str | None = None,
     ) -> BatchEncoding:
         """Pad rows that were encoded one by one: a `collate_fn` for a data loader."""
@@ -188,13 +223,16 @@ class BertTokenizer:
         is_batch = all(isinstance(row, list) for row in columns["input_ids"])
         if not is_batch:
             columns = {name: [column] for name, column in columns.items()}
-        if return_attention_mask:
+        if self._gives("attention_mask", return_attention_mask):
             columns.setdefault("attention_mask", [[1] * len(row) for row in columns["input_ids"]])
         max_length = max_length or self.model_max_length
         self._pad(
             columns, padding, max_length, pad_to_multiple_of, padding_side or self.padding_side
         )
         return BatchEncoding(_finish(columns, is_batch, return_tensors))
+
+    def _gives(self, column: str, is_wanted: bool | None) -> bool:
+        return column in self.model_input_names if is_wanted is None else is_wanted
 
     def _pad(
         self,
@@ -217,6 +255,7 @@ class BertTokenizer:
 
     # Ids to text
 
+    @transformers_arguments
     def decode(
         self,
         token_ids: Any,
@@ -277,17 +316,30 @@ class BertTokenizer:
     def get_vocab(self) -> dict[str, int]:
         return dict(self.vocab)
 
-    @property
-    def all_special_ids(self) -> list[int]:
-        return [index for index, token in self.vocabulary.added.items() if token.special]
-
-    @property
-    def all_special_tokens(self) -> list[str]:
-        return self.convert_ids_to_tokens(self.all_special_ids)
+    def get_added_vocab(self) -> dict[str, int]:
+        return {token.content: index for index, token in sorted(self.vocabulary.added.items())}
 
     @property
     def special_tokens_map(self) -> dict[str, str]:
-        return {name: getattr(self, name) for name in storage.SPECIAL_TOKENS}
+        return {name: token for name in storage.SPECIAL_TOKENS if (token := getattr(self, name))}
+
+    @property
+    def all_special_tokens(self) -> list[str]:
+        added = (token.content for token in self.vocabulary.added.values() if token.special)
+        return list(dict.fromkeys([*self.special_tokens_map.values(), *added]))
+
+    @property
+    def all_special_ids(self) -> list[int]:
+        return self.convert_tokens_to_ids(self.all_special_tokens)
+
+    @transformers_arguments
+    def get_special_tokens_mask(
+        self, token_ids_0: Any, *, already_has_special_tokens: bool = False
+    ) -> list[int]:
+        if not already_has_special_tokens:  # transformers 5 refuses this too
+            raise InputError("pass a whole row, with already_has_special_tokens=True")
+        special = set(self.all_special_ids)
+        return [int(each in special) for each in _plain(token_ids_0)]
 
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
         return 3 if pair else 2
@@ -301,25 +353,25 @@ class BertTokenizer:
         size = len(self)
         is_one = isinstance(new_tokens, str) or hasattr(new_tokens, "content")
         for token in filter(None, [new_tokens] if is_one else new_tokens):
-            content = getattr(token, "content", token)
-            has_flag = any(getattr(token, flag, None) is True for flag in UNSUPPORTED_FLAGS)
-            if not isinstance(content, str) or has_flag:
-                raise InputError(
-                    f"cannot add {token!r:.60}; pass a string, with none of {UNSUPPORTED_FLAGS}"
-                )
-            special = special_tokens or getattr(token, "special", False)
-            if content:
-                self._add(AddedToken(content, special, getattr(token, "normalized", not special)))
+            settings = {"content": token, "special": special_tokens}
+            if hasattr(token, "content"):
+                settings = {name: getattr(token, name) for name in AddedToken._fields}
+            if not isinstance(settings["content"], str):
+                raise InputError(f"cannot add {token!r:.60}; pass a string")
+            if settings["content"]:
+                self._add(AddedToken.like(settings, special_tokens))
         return len(self) - size
 
-    def add_special_tokens(self, tokens: Mapping[str, Iterable[str]]) -> int:
-        """`add_tokens(..., special_tokens=True)`, as transformers spells it."""
-        if tokens.keys() - {"additional_special_tokens", "extra_special_tokens"}:
-            raise InputError("pass additional_special_tokens; the others are set when loading")
-        return sum(self.add_tokens(each, special_tokens=True) for each in tokens.values())
-
-    def _add_special(self, content: str) -> int:
-        return self._add(AddedToken(content, special=True, normalized=False))
+    def add_special_tokens(self, special_tokens_dict: Mapping[str, Any]) -> int:
+        """Add the list under "additional_special_tokens", and set any such as "pad_token"."""
+        size = len(self)
+        for name, tokens in special_tokens_dict.items():
+            if name not in (*storage.SPECIAL_TOKENS, *storage.MORE_SPECIAL_TOKENS):
+                raise InputError(f"there is no {name}; list it under additional_special_tokens")
+            self.add_tokens(tokens, special_tokens=True)
+            if name in storage.SPECIAL_TOKENS:
+                setattr(self, name, getattr(tokens, "content", tokens))
+        return len(self) - size
 
     def _add(self, token: AddedToken) -> int:
         self._splitters.clear()

@@ -1,10 +1,9 @@
 """The table between tokens and ids."""
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from minibert.tokenizer.wordpiece import CONTINUATION
-
-UNSUPPORTED_FLAGS = ("single_word", "lstrip", "rstrip")  # of transformers' AddedToken
 
 
 class AddedToken(NamedTuple):
@@ -13,6 +12,17 @@ class AddedToken(NamedTuple):
     content: str
     special: bool  # like [MASK]: it can be skipped in decoding
     normalized: bool  # it is looked for in the normalised text, not the raw one
+    single_word: bool = False  # it is not found within a longer word
+    lstrip: bool = False  # it takes in the spaces on its left
+    rstrip: bool = False
+
+    @classmethod
+    def like(cls, settings: Mapping[str, Any], special: bool) -> "AddedToken":
+        """From the settings that transformers stores. Some may be missing."""
+        is_special = bool(settings.get("special"))
+        flags = (bool(settings.get(name)) for name in cls._fields[3:])
+        normalized = bool(settings.get("normalized", not is_special))
+        return cls(settings["content"], is_special or special, normalized, *flags)
 
 
 class Vocabulary:
@@ -34,5 +44,6 @@ class Vocabulary:
             self.tokens.append(shown_as)
             self.starts_word.append(True)
         token_id = self.ids[token.content]
-        self.added.setdefault(token_id, token)
+        known = self.added.get(token_id, token)
+        self.added[token_id] = known._replace(special=known.special or token.special)
         return token_id

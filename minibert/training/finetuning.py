@@ -86,7 +86,7 @@ def _with_head(
     id2label = saved if is_same else dict(enumerate(labels))
     model = model_class.from_pretrained(name, id2label=id2label, problem_type=problem_type)
     if not is_same:
-        model.initialize(model.get_submodule("classifier"))
+        model._init_weights(model.get_submodule("classifier"))
     for stale in ("sentence_transformers", "sbert_ce_default_activation_function"):
         model.config.extras.pop(stale, None)  # it would overrule the problem type
     return model

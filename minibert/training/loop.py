@@ -6,12 +6,10 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 from tqdm import tqdm
 
 from minibert.base.pretrained import BertPreTrainedModel
@@ -31,6 +29,8 @@ def train(
     optimizer = make_optimizer(model.to(group.device), recipe)
     start = run.restore(model, optimizer)
     twin = training_twin(model, group)
+    if recipe.gradient_checkpointing:
+        twin.gradient_checkpointing_enable()
     runner = group.wrap(twin)
     steps_per_epoch = math.ceil(objective.size / recipe.batch_size)
     steps = recipe.epochs * steps_per_epoch
@@ -49,8 +49,7 @@ def train(
             places = range(objective.size)[number * recipe.batch_size :][: recipe.batch_size]
             batch = objective.examples(recipe.seed, epoch, places)
             torch.manual_seed(seeded(recipe.seed, step, group.rank).getrandbits(63))  # for dropout
-            with recomputing(twin) if recipe.gradient_checkpointing else nullcontext():
-                loss = backward(runner, objective, batch, recipe, group)
+            loss = backward(runner, objective, batch, recipe, group)
             norm = nn.utils.clip_grad_norm_(model.parameters(), recipe.max_grad_norm)
             loss, stopping = group.sum(loss, interrupted.is_set())
 
@@ -144,19 +143,6 @@ def backward(
             (loss * group.size).backward()  # the group averages, and shares must sum
         total += loss.item()
     return total
-
-
-@contextmanager
-def recomputing(model: BertPreTrainedModel) -> Iterator[None]:
-    """Gradient checkpointing: keep only each layer's input, and run the layer again going back."""
-    layers = model.base_model.encoder.layer
-    for layer in layers:
-        layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
-    try:
-        yield
-    finally:
-        for layer in layers:
-            del layer.forward
 
 
 @contextmanager

@@ -5,7 +5,6 @@ import os
 import random
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -181,7 +180,9 @@ def pretrain(
         if config is None:
             bert = BertForPreTraining.from_pretrained(model, new_head=True)
         else:
-            config = replace(config, vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id)
+            config = config.overridden(
+                vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id
+            )
             bert = BertForPreTraining(config)
         check_vocabulary_fits(bert, tokenizer)
         check_max_length(recipe.max_length, bert)

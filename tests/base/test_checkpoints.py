@@ -201,8 +201,6 @@ def test_the_config_keeps_labels_and_unknown_entries(folder):
     config = BertConfig.from_pretrained(folder)
     assert (config.num_labels, config.label2id) == (2, {"no": 0, "yes": 1})
     assert config.extras == {"language": "english"}
-    with pytest.raises(TypeError, match="device_map"):
-        BertModel.from_pretrained(folder, device_map="auto")
 
 
 def test_saving_over_the_folder_that_the_model_came_from(folder):

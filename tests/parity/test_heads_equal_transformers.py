@@ -49,7 +49,7 @@ def test_logits_loss_and_gradients(tmp_path, case):
     head, settings, batch = CASES[case]
     ours, theirs = twins(tmp_path, f"BertFor{head}", **settings)
     got, expected = ours(**batch), theirs(**batch)
-    assert got.keys() == list(expected.keys())
+    assert list(got.keys()) == list(expected.keys())
     for name, value in got.items():
         assert gap(value, expected[name], ~PADDING if value.dim() == 3 else None) < 1e-9, name
     (got.loss + expected.loss).backward()
@@ -66,7 +66,10 @@ def test_every_argument_is_named_and_in_transformers_order(name):
         inspect.signature(getattr(library, name).forward).parameters.values()
         for library in (minibert, transformers)
     )
-    assert all(x.kind in (x.POSITIONAL_OR_KEYWORD, x.KEYWORD_ONLY) for x in ours)
+    # Trainer keeps only the columns that the signature names.
+    for_decoders = {"encoder_hidden_states", "encoder_attention_mask", "past_key_values", "cache"}
+    named = {x.name for x in theirs} - for_decoders - {"use_cache", "kwargs"}
+    assert named <= {x.name for x in ours}
     positional = [x.name for x in ours if x.kind == x.POSITIONAL_OR_KEYWORD]
     assert len(positional) >= 6
     assert positional == [x.name for x in theirs][: len(positional)]

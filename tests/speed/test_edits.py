@@ -183,7 +183,7 @@ def mix_positions(module, args, output):
     x = x + x.roll(1, dims=1)
     if isinstance(output, torch.Tensor | tuple):
         return x if isinstance(output, torch.Tensor) else (x, *output[1:])
-    setattr(output, output.keys()[0], x)
+    setattr(output, next(iter(output.keys())), x)
     return output
 
 

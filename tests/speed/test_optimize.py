@@ -77,7 +77,7 @@ def test_the_bert_under_a_classifier_still_gives_every_row(monkeypatch):
     fast, expected = optimize(model), model.bert(**batch)[0]
     fast(**batch)
     assert gap(fast.bert(**batch)[0], expected) < 1e-5
-    with pytest.raises(TypeError):
+    with pytest.raises(InputError):
         fast(**batch, wrong=1)
     assert gap(fast.bert(**batch)[0], expected) < 1e-5
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

@@ -6,14 +6,13 @@ import pickle
 
 import pytest
 import torch
-from support import gap, gradient_gap, random_batch, tiny_model
+from support import NO_DROPOUT, gap, gradient_gap, random_batch, tiny_model
 
 import minibert
 from minibert import optimize
 from minibert.speed import onednn
 from minibert.speed.trainable import Dropout16, OneDnnLinear
 
-NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 BATCH = random_batch([9, 3, 14, 9, 1, 2])
 CLASSES = torch.tensor([0, 1, 1, 0, 0, 1])
 WORDS = BATCH["input_ids"].masked_fill(BATCH["input_ids"] % 3 == 0, -100)

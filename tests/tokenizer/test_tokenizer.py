@@ -159,8 +159,8 @@ def test_mistakes_are_named(tokenizer, arguments, options, message):
 
 
 def test_an_unknown_argument_is_never_ignored(tokenizer):
-    with pytest.raises(TypeError, match="return_length"):
-        tokenizer("hi", return_length=True)
+    with pytest.raises(InputError, match="text_target"):
+        tokenizer("hi", text_target="go")
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
@@ -268,5 +268,5 @@ def test_settings_and_tokens_are_checked():
     assert tokenizer.add_tokens("") == 0
     assert tokenizer.add_tokens([transformers.AddedToken("zorb")]) == 1
     assert tokenizer.tokenize("a Zorb") == ["a", "zorb"]
-    with pytest.raises(InputError, match="single_word"):
-        tokenizer.add_tokens(transformers.AddedToken("quux", single_word=True))
+    with pytest.raises(InputError, match="pass a string"):
+        tokenizer.add_tokens([7])

@@ -15,6 +15,7 @@ import transformers
 from hypothesis import given, strategies as st
 from safetensors.torch import load_file
 from support import (
+    NO_DROPOUT,
     PIECES,
     TINY,
     contents,
@@ -39,7 +40,6 @@ from minibert.training.objective import Example, InMemory, to_batch
 from minibert.training.pretraining import Pretraining, mask_tokens, shuffled
 from minibert.training.run import Run
 
-NO_DROPOUT = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}
 QUICK = {"learning_rate": 5e-3, "epochs": 8, "batch_size": 16, "device": "cpu"}
 FILLER = ["the", "a", "of", "is", "in", "and", "to", "it", "was", "on"]
 CPU = ProcessGroup(torch.device("cpu"))
