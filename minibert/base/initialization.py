@@ -1,6 +1,6 @@
 """Building a model without paying for the random weights that a checkpoint will replace."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, UntypedStorage, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 FILLS = {"normal_", "uniform_", "kaiming_uniform_", "constant_", "fill_", "zero_"}
 READ_NO_VALUES = {"__get__", "__set__", "size", "dim", "numel", "requires_grad_"}
@@ -32,7 +31,7 @@ class DeferredInitialization(TorchFunctionMode):
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if name in READ_NO_VALUES or (name == "__getitem__" and type(args[1]) is int):  # a view
             return func(*args, **kwargs)
-        tensors = [x for x in tree_leaves((args, kwargs)) if _has_storage(x)]
+        tensors = list(_tensors((*args, *kwargs.values())))
         if name in FILLS and len(tensors) == 1:
             target, storage = tensors[0], tensors[0].untyped_storage()
             if isinstance(target, nn.Parameter) or storage in self.pending:
@@ -56,8 +55,12 @@ class DeferredInitialization(TorchFunctionMode):
             fill(storage)
 
 
-def _has_storage(x: object) -> bool:
-    return type(x) in (Tensor, nn.Parameter) and x.layout == torch.strided  # type: ignore[attr-defined]
+def _tensors(x: Any) -> Iterator[Tensor]:
+    if type(x) in (list, tuple):
+        for each in x:
+            yield from _tensors(each)
+    elif type(x) in (Tensor, nn.Parameter) and x.layout == torch.strided:  # it has a storage
+        yield x
 
 
 def _fill(

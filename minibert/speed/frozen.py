@@ -21,9 +21,6 @@ def linear_from(weight: Tensor, bias: Tensor) -> nn.Linear:
 class LinearGelu(Replacement, nn.Linear):
     """Both steps as one module, which can then be frozen as one kernel."""
 
-    def __init__(self, plain: nn.Linear) -> None:
-        super().__init__(plain, plain.in_features, plain.out_features)
-
     def forward(self, input: Tensor) -> Tensor:
         return functional.gelu(super().forward(input))
 
@@ -98,6 +95,8 @@ class FrozenLinear(Frozen):
         self.gelu, self.to_float32 = gelu, to_float32
 
     def forward(self, input: Tensor) -> Tensor:
+        if torch.compiler.is_exporting():
+            raise InputError("an optimised copy cannot be exported; use the model it was made from")
         if input.requires_grad and torch.is_grad_enabled():
             return _without_gradient(input, self.forward)
         output = self.multiply(input)

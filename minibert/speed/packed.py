@@ -13,7 +13,6 @@ from torch.nn import functional
 
 from minibert.base.inputs import check_inputs, pairwise_mask, real_tokens
 from minibert.base.outputs import EncoderOutput, Requested
-from minibert.config import BertConfig
 from minibert.model import BertLayer, BertModel, BertSelfAttention
 from minibert.packing import Packing, Sentences
 from minibert.speed import attention
@@ -29,8 +28,8 @@ EXACT_UP_TO = 256
 
 
 class PackedSelfAttention(Replacement, BertSelfAttention):
-    def __init__(self, plain: BertSelfAttention, config: BertConfig) -> None:
-        super().__init__(plain, config)
+    def __init__(self, plain: BertSelfAttention) -> None:
+        super().__init__(plain)
         self.kernel: attention.Kernel = attention.fused
 
     def forward(self, hidden_states: Tensor, attention_mask: Any = None) -> tuple[Tensor, Any]:
@@ -52,8 +51,8 @@ class PackedSelfAttention(Replacement, BertSelfAttention):
 class FusedSelfAttention(PackedSelfAttention):
     """Q, K and V from one matrix multiplication in place of three."""
 
-    def __init__(self, plain: BertSelfAttention, config: BertConfig) -> None:
-        super().__init__(plain, config)
+    def __init__(self, plain: BertSelfAttention) -> None:
+        super().__init__(plain)
         linears = self.query, self.key, self.value
         biases: list[Tensor] = [
             x.weight.new_zeros(len(x.weight)) if x.bias is None else x.bias for x in linears
@@ -76,9 +75,9 @@ class FusedSelfAttention(PackedSelfAttention):
 class PackedLayer(Replacement, BertLayer):
     """Given `Sentences` for a mask, it takes and returns packed rows. Otherwise it packs them."""
 
-    def __init__(self, plain: BertLayer, config: BertConfig) -> None:
-        super().__init__(plain, config)
-        self.attention.self = PackedSelfAttention(self.attention.self, config)
+    def __init__(self, plain: BertLayer) -> None:
+        super().__init__(plain)
+        self.attention.self = PackedSelfAttention(self.attention.self)
 
     def forward(
         self, hidden_states: Tensor, attention_mask: Any = None, *, read: Tensor | None = None
@@ -117,7 +116,7 @@ class PackedBertModel(Replacement, BertModel):
     architecture = "BertModel"
 
     def __init__(self, plain: BertModel, chunk_tokens: int | None) -> None:
-        super().__init__(plain, plain.config)
+        super().__init__(plain)
         self.chunk_tokens = chunk_tokens  # None for one chunk
         self.skips_unread_rows = False
         self.graphs: GraphCache | None = None

@@ -5,7 +5,6 @@ from typing import Any
 import torch
 from torch import nn
 
-from minibert.base.initialization import DeferredInitialization
 from minibert.speed.stock import GLOBAL_HOOKS, hooks_of
 
 
@@ -13,10 +12,8 @@ class Replacement(nn.Module):
     """A mixin for a faster subclass of a plain module. It takes over that module's children,
     parameters and settings, so their names stay the same, and it can always run the plain code."""
 
-    def __init__(self, plain: nn.Module, *arguments: Any) -> None:
-        """`arguments` are for the plain class's constructor."""
-        with torch.device("meta"), DeferredInitialization():
-            super().__init__(*arguments)
+    def __init__(self, plain: nn.Module) -> None:
+        nn.Module.__init__(self)  # the plain class's constructor has already run, for `plain`
         vars(self).update(vars(plain))
         self._watched: tuple[list[Any], list[Any], list[Any]] = [], [], []
 

@@ -177,7 +177,7 @@ class Candidate:
             module = module if reason else step.replace(module, site)
         except NothingToDo:
             return module
-        except Exception as error:  # an edited constructor can raise anything
+        except Exception as error:  # an edited module may lack anything
             reason = str(error) if isinstance(error, Unsuitable) else f"it raised {describe(error)}"
         (self.skipped if reason else self.applied).append(Change(step.name, site.path, reason))
         return module

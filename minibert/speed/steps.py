@@ -75,9 +75,8 @@ class Steps:
             self.attention_dtype = torch.bfloat16 if has_bfloat16 else torch.float32
 
     def __iter__(self) -> Iterator[Step]:
-        config = self.config
         yield Step("skip padding", (plain.BertLayer,), self.pack_layer)
-        yield Step("skip padding", (BertLMPredictionHead,), lambda x, _: PackedHead(x, config))
+        yield Step("skip padding", (BertLMPredictionHead,), lambda x, _: PackedHead(x))
         yield Step("pack the batch once", (plain.BertModel,), self.pack_once)
         yield Step("skip unread rows", (PackedBertModel, *heads.READERS), self.skip_unread_rows)
         if not self.training:
@@ -117,7 +116,7 @@ class Steps:
 
     def pack_layer(self, layer: plain.BertLayer, site: Site) -> nn.Module:
         _require_unedited(plain.BertSelfAttention)
-        return PackedLayer(layer, self.config)
+        return PackedLayer(layer)
 
     def pack_once(self, bert: plain.BertModel, site: Site) -> nn.Module:
         _require_unedited(plain.BertModel, plain.BertEncoder)
@@ -146,7 +145,7 @@ class Steps:
     def fuse_projections(self, module: PackedSelfAttention, site: Site) -> nn.Module:
         if {type(module.query), type(module.key), type(module.value)} != {nn.Linear}:
             raise Unsuitable("they are not three linear layers")
-        return FusedSelfAttention(module, self.config)
+        return FusedSelfAttention(module)
 
     def round_attention(self, module: FusedSelfAttention, site: Site) -> nn.Module:
         """Take the mean key from every key. Each query's scores then fall by one amount, which the

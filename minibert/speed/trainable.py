@@ -16,9 +16,6 @@ DROPOUT_LEVELS = 1 << 16  # so the rate is right to 1 part in 65,536
 class OneDnnLinear(Replacement, nn.Linear):
     """torch's Linear on oneDNN, for processors on which MKL is slow."""
 
-    def __init__(self, plain: nn.Linear) -> None:
-        super().__init__(plain, plain.in_features, plain.out_features)
-
     def forward(self, input: Tensor) -> Tensor:
         if not (
             not is_transforming()

@@ -195,10 +195,10 @@ def write_tokenizer(folder: Path, vocabulary: Vocabulary, settings: dict[str, An
     )
     lines = "".join(piece + "\n" for piece in vocabulary.pieces)
     (folder / "vocab.txt").write_bytes(lines.encode())
-    write_json(
-        folder / "tokenizer_config.json",
-        {"tokenizer_class": "BertTokenizer", **settings, "added_tokens_decoder": added},
-    )
+    named = [settings[name] for name in SPECIAL_TOKENS]
+    more = [x.content for x in vocabulary.added.values() if x.special and x.content not in named]
+    settings = settings | {"additional_special_tokens": more, "added_tokens_decoder": added}
+    write_json(folder / "tokenizer_config.json", {"tokenizer_class": "BertTokenizer", **settings})
     write_json(
         folder / "tokenizer.json",
         {

@@ -2,6 +2,7 @@
 
 import importlib
 import itertools
+import tempfile
 from functools import partial
 from statistics import fmean
 
@@ -17,8 +18,8 @@ def stepper(batches, step):
     return [Attempt(lambda: [step(next(ahead)) for _ in range(STEPS)], lambda _: None)]
 
 
-def in_batches(rows):
-    return [rows[at : at + BATCH] for at in range(0, len(rows), BATCH)]
+def in_batches(rows, size=BATCH):
+    return [rows[at : at + size] for at in range(0, len(rows), size)]
 
 
 def our_loop(precision):
@@ -93,6 +94,38 @@ def usual_loop(library, precision, grouped=False):
     return attempts
 
 
+def trainer(library, precision, twin=False):
+    """transformers' Trainer with its defaults, on a model and a tokenizer of either library."""
+    import transformers
+
+    library = importlib.import_module(library)
+    tokenizer = library.BertTokenizer.from_pretrained(BERT)
+    model = library.BertForSequenceClassification.from_pretrained(BERT, num_labels=2)
+    arguments = transformers.TrainingArguments(
+        tempfile.gettempdir(),  # nothing is written
+        num_train_epochs=1,
+        per_device_train_batch_size=BATCH,
+        bf16=precision == "bfloat16",
+        use_cpu=True,
+        save_strategy="no",
+        disable_tqdm=True,
+    )
+    model = minibert.optimize(model, training=True) if twin else model
+    runner = transformers.Trainer(model, arguments, processing_class=tokenizer)
+    runner.remove_callback(transformers.PrinterCallback)
+
+    def attempts(rows):
+        rows = [{**tokenizer(text), "label": label} for text, label in rows]
+        ahead = itertools.cycle(in_batches(rows, BATCH * STEPS))
+
+        def take_new_rows():
+            runner.train_dataset = next(ahead)
+
+        return [Attempt(runner.train, lambda _: None, take_new_rows)]
+
+    return attempts
+
+
 def suite(texts, settings):
     for precision in ("float32", "bfloat16"):
         theirs, ours = (
@@ -114,3 +147,12 @@ def suite(texts, settings):
             f"{STEPS} steps of {BATCH} rows": texts.labelled(BATCH * STEPS * (settings.rounds + 1))
         }
         race(f"Training in {precision}", contestants, workloads, settings, summarise=fmean)
+        trainers = [
+            Contestant(f"Trainer, {name}", "accelerate", partial(trainer, library, precision, twin))
+            for name, library, twin in [
+                ("transformers", "transformers", False),
+                ("**minibert**", "minibert", False),
+                ("**minibert** twin", "minibert", True),
+            ]
+        ]
+        race(f"Trainer in {precision}", trainers, workloads, settings, summarise=fmean)

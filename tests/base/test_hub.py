@@ -126,6 +126,15 @@ def test_a_model_in_a_subfolder(hub, cli, tmp_path):
         BertModel.from_pretrained(hub.folder)
 
 
+def test_force_download_replaces_a_damaged_copy(hub):
+    weights = BertModel.from_pretrained(NAME).loaded_from / "model.safetensors"
+    weights.resolve().write_bytes(b"cut off")
+    with pytest.raises(CheckpointError, match="damaged"):
+        BertModel.from_pretrained(NAME)
+    model = BertModel.from_pretrained(NAME, force_download=True)
+    assert gap(model.pooler.dense.bias, tiny_model().pooler.dense.bias) == 0
+
+
 def test_a_gated_model_is_named(hub):
     hub.is_gated = True
     with pytest.raises(CheckpointError, match="gated; accept its terms"):

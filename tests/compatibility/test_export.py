@@ -8,7 +8,7 @@ from torch.export import Dim
 from torch.utils._pytree import tree_leaves
 
 import minibert
-from minibert import optimize
+from minibert import InputError, optimize
 
 MODELS = ["BertModel", *(name for name in minibert.__all__ if name.startswith("BertFor"))]
 
@@ -54,3 +54,8 @@ def test_strict_export_or_hidden_states(strict, as_twin):
     found, expected = program.module()(**other), model(**other)
     assert len(tree_leaves(found)) == (1 if strict else 4)
     assert max(map(gap, tree_leaves(found), tree_leaves(expected))) < 1e-5
+
+
+def test_a_copy_for_inference_says_what_to_export():
+    with pytest.raises(InputError, match="the model it was made from"):
+        torch.export.export(optimize(tiny_model(), "int8"), (), random_batch())

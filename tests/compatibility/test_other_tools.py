@@ -1,16 +1,19 @@
 """Tools that were written for transformers, or for any PyTorch model, work on ours."""
 
 import copy
+import json
 
 import bertviz
 import peft
 import pytest
 import torch
+import transformers
 from captum.attr import LayerConductance, LayerIntegratedGradients
 from support import applied, gap, random_batch, tiny_model, tiny_tokenizer, twins
 from torch import nn
 from torch.func import functional_call, grad, jvp, vmap
 
+import minibert
 from minibert import InputError, optimize
 
 
@@ -65,6 +68,40 @@ def test_lora_from_peft_trains_saves_and_merges(task_type, tmp_path):
     model.save_pretrained(tmp_path)
     merged = peft.PeftModel.from_pretrained(plain, tmp_path).merge_and_unload()
     assert gap(optimize(merged)(**batch).logits, trained.logits) < 1e-4
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        peft.LoraConfig(task_type="SEQ_CLS", init_lora_weights=False),
+        peft.PromptTuningConfig(task_type="SEQ_CLS", num_virtual_tokens=3),
+    ],
+    ids=["lora", "prompt"],
+)
+def test_an_adapter_names_its_base_and_loads_in_transformers(config, pretrained, tmp_path):
+    base = minibert.BertForSequenceClassification.from_pretrained(pretrained, num_labels=2)
+    base.gradient_checkpointing_enable()
+    base.enable_input_require_grads()
+    model, batch = peft.get_peft_model(base, config).train(), random_batch()
+    model(**batch).logits.sum().backward()
+    assert all(p.grad.any() for p in model.parameters() if p.requires_grad)
+    model.save_pretrained(tmp_path)
+    saved = json.loads((tmp_path / "adapter_config.json").read_text())
+    assert saved["base_model_name_or_path"] == str(pretrained)
+    theirs = peft.AutoPeftModelForSequenceClassification.from_pretrained(tmp_path)
+    assert gap(theirs(**batch).logits, model(**batch).logits) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("task", "checkpoint"),
+    [("text-classification", "classify"), ("token-classification", "ner"), ("fill-mask", "bert")],
+)
+def test_transformers_pipelines(task, checkpoint, checkpoints):
+    theirs = transformers.pipeline(task, checkpoints[checkpoint].as_posix(), device="cpu")
+    model = getattr(minibert, type(theirs.model).__name__).from_pretrained(checkpoints[checkpoint])
+    ours = transformers.pipeline(task, model, tokenizer=tiny_tokenizer(), device="cpu")
+    found, expected = (each("anna lives in [MASK].") for each in (ours, theirs))
+    assert found and found == [pytest.approx(each, abs=1e-5) for each in expected]
 
 
 def test_lora_with_a_training_twin_gives_the_same_gradients():
