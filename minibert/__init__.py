@@ -71,12 +71,40 @@ _NAMES = {
     "tasks.entities": ["Entity", "EntityTagger"],
     "tasks.fill_mask": ["Candidate", "FillMask"],
     "tasks.next_sentence": ["NextSentence"],
-    "tokenizer": ["AutoTokenizer", "BatchEncoding", "BertTokenizer", "BertTokenizerFast"],
+    "tokenizer": ["AutoTokenizer", "BatchEncoding", "BertTokenizer"],
+    "tokenizer.bpe": ["bpe"],
+    "tokenizer.relatives": [
+        "AlbertTokenizer",
+        "AlbertTokenizerFast",
+        "BertTokenizerFast",
+        "DistilBertTokenizer",
+        "DistilBertTokenizerFast",
+        "MPNetTokenizer",
+        "MPNetTokenizerFast",
+        "PreTrainedTokenizerFast",
+        "RobertaTokenizer",
+        "RobertaTokenizerFast",
+        "XLMRobertaTokenizer",
+        "XLMRobertaTokenizerFast",
+    ],
+    "tokenizer.unigram": ["unigram"],
     "tokenizer.wordpiece": ["wordpiece"],
     "training.finetuning": ["finetune"],
     "training.pretraining": ["pretrain"],
     "training.recipe": ["Recipe"],
 }
+_RELATIVES = {
+    "albert": "Albert",
+    "distilbert": "DistilBert",
+    "modernbert": "ModernBert",
+    "mpnet": "MPNet",
+    "roberta": "Roberta",
+    "xlm_roberta": "XLMRoberta",
+}
+_IN_EACH = """Config Model PreTrainedModel ForMaskedLM ForQuestionAnswering
+ForSequenceClassification ForTokenClassification"""
+for _file, _prefix in _RELATIVES.items():
+    _NAMES[f"family.{_file}"] = [_prefix + suffix for suffix in _IN_EACH.split()]
 _MODULE_OF = {name: module for module, names in _NAMES.items() for name in names}
 
 if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists alike
@@ -102,6 +130,15 @@ if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists a
         MissingExtraError as MissingExtraError,
         TrainingError as TrainingError,
     )
+    from minibert.family.albert import (
+        AlbertConfig as AlbertConfig,
+        AlbertForMaskedLM as AlbertForMaskedLM,
+        AlbertForQuestionAnswering as AlbertForQuestionAnswering,
+        AlbertForSequenceClassification as AlbertForSequenceClassification,
+        AlbertForTokenClassification as AlbertForTokenClassification,
+        AlbertModel as AlbertModel,
+        AlbertPreTrainedModel as AlbertPreTrainedModel,
+    )
     from minibert.family.auto import (
         AutoConfig as AutoConfig,
         AutoModel as AutoModel,
@@ -112,6 +149,51 @@ if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists a
         AutoModelForQuestionAnswering as AutoModelForQuestionAnswering,
         AutoModelForSequenceClassification as AutoModelForSequenceClassification,
         AutoModelForTokenClassification as AutoModelForTokenClassification,
+    )
+    from minibert.family.distilbert import (
+        DistilBertConfig as DistilBertConfig,
+        DistilBertForMaskedLM as DistilBertForMaskedLM,
+        DistilBertForQuestionAnswering as DistilBertForQuestionAnswering,
+        DistilBertForSequenceClassification as DistilBertForSequenceClassification,
+        DistilBertForTokenClassification as DistilBertForTokenClassification,
+        DistilBertModel as DistilBertModel,
+        DistilBertPreTrainedModel as DistilBertPreTrainedModel,
+    )
+    from minibert.family.modernbert import (
+        ModernBertConfig as ModernBertConfig,
+        ModernBertForMaskedLM as ModernBertForMaskedLM,
+        ModernBertForQuestionAnswering as ModernBertForQuestionAnswering,
+        ModernBertForSequenceClassification as ModernBertForSequenceClassification,
+        ModernBertForTokenClassification as ModernBertForTokenClassification,
+        ModernBertModel as ModernBertModel,
+        ModernBertPreTrainedModel as ModernBertPreTrainedModel,
+    )
+    from minibert.family.mpnet import (
+        MPNetConfig as MPNetConfig,
+        MPNetForMaskedLM as MPNetForMaskedLM,
+        MPNetForQuestionAnswering as MPNetForQuestionAnswering,
+        MPNetForSequenceClassification as MPNetForSequenceClassification,
+        MPNetForTokenClassification as MPNetForTokenClassification,
+        MPNetModel as MPNetModel,
+        MPNetPreTrainedModel as MPNetPreTrainedModel,
+    )
+    from minibert.family.roberta import (
+        RobertaConfig as RobertaConfig,
+        RobertaForMaskedLM as RobertaForMaskedLM,
+        RobertaForQuestionAnswering as RobertaForQuestionAnswering,
+        RobertaForSequenceClassification as RobertaForSequenceClassification,
+        RobertaForTokenClassification as RobertaForTokenClassification,
+        RobertaModel as RobertaModel,
+        RobertaPreTrainedModel as RobertaPreTrainedModel,
+    )
+    from minibert.family.xlm_roberta import (
+        XLMRobertaConfig as XLMRobertaConfig,
+        XLMRobertaForMaskedLM as XLMRobertaForMaskedLM,
+        XLMRobertaForQuestionAnswering as XLMRobertaForQuestionAnswering,
+        XLMRobertaForSequenceClassification as XLMRobertaForSequenceClassification,
+        XLMRobertaForTokenClassification as XLMRobertaForTokenClassification,
+        XLMRobertaModel as XLMRobertaModel,
+        XLMRobertaPreTrainedModel as XLMRobertaPreTrainedModel,
     )
     from minibert.heads import (
         BertForMaskedLM as BertForMaskedLM,
@@ -150,8 +232,23 @@ if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists a
         AutoTokenizer as AutoTokenizer,
         BatchEncoding as BatchEncoding,
         BertTokenizer as BertTokenizer,
-        BertTokenizerFast as BertTokenizerFast,
     )
+    from minibert.tokenizer.bpe import bpe as bpe
+    from minibert.tokenizer.relatives import (
+        AlbertTokenizer as AlbertTokenizer,
+        AlbertTokenizerFast as AlbertTokenizerFast,
+        BertTokenizerFast as BertTokenizerFast,
+        DistilBertTokenizer as DistilBertTokenizer,
+        DistilBertTokenizerFast as DistilBertTokenizerFast,
+        MPNetTokenizer as MPNetTokenizer,
+        MPNetTokenizerFast as MPNetTokenizerFast,
+        PreTrainedTokenizerFast as PreTrainedTokenizerFast,
+        RobertaTokenizer as RobertaTokenizer,
+        RobertaTokenizerFast as RobertaTokenizerFast,
+        XLMRobertaTokenizer as XLMRobertaTokenizer,
+        XLMRobertaTokenizerFast as XLMRobertaTokenizerFast,
+    )
+    from minibert.tokenizer.unigram import unigram as unigram
     from minibert.tokenizer.wordpiece import wordpiece as wordpiece
     from minibert.training.finetuning import finetune as finetune
     from minibert.training.pretraining import pretrain as pretrain

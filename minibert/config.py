@@ -45,6 +45,10 @@ class BertConfig(PreTrainedConfig):
     def head_size(self) -> int:
         return self.hidden_size // self.num_attention_heads
 
+    @property
+    def longest_input(self) -> int:
+        return self.max_position_embeddings
+
     def check(self) -> None:
         super().check()
         for name, largest in LARGEST.items():

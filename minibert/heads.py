@@ -5,7 +5,7 @@ Padding takes no part in any loss. `options` are those of BertModel.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -44,12 +44,23 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
 
 class BertWithHead(BertPreTrainedModel):
-    def __init__(self, config: BertConfig, *, pooled: bool) -> None:
-        super().__init__(config)
-        self.bert = BertModel(config, add_pooling_layer=pooled)
+    """A relative overrides `add_head` and `logits_for`, and inherits the call and the loss."""
 
-    def encode(self, inputs: Sequence[Tensor | None], wanted: Requested) -> EncoderOutput:
-        return self.bert(
+    reads_pooler = False
+
+    def __init__(self, config: BertConfig) -> None:
+        super().__init__(config)
+        body = (self.body_class or BertModel)(config, add_pooling_layer=self.reads_pooler)
+        self.add_module(self.base_model_prefix, body)  # self.bert
+        self.num_labels = config.num_labels
+        self.add_head(config)
+        self.post_init()
+
+    def add_head(self, config: BertConfig) -> None:
+        raise NotImplementedError
+
+    def run_bert(self, inputs: Sequence[Tensor | None], wanted: Requested) -> EncoderOutput:
+        return getattr(self, self.base_model_prefix)(  # self.bert
             *inputs,
             output_attentions=wanted.attentions,
             output_hidden_states=wanted.hidden_states,
@@ -126,16 +137,19 @@ def chosen(x: Tensor, predict_at: Tensor | None) -> Tensor:
 class BertWithWordHead(BertWithHead):
     """What the two models that guess masked words share."""
 
-    cls: BertOnlyMLMHead | BertPreTrainingHeads
+    decoder_path = "cls.predictions.decoder"
+    shared_bias: str | None = "cls.predictions.bias"  # a second name for the decoder's bias
 
     def get_output_embeddings(self) -> nn.Linear:
-        return self.cls.predictions.decoder
+        return cast(nn.Linear, self.get_submodule(self.decoder_path))
 
     def tie_weights(self) -> None:
         """One matrix both reads words in and scores them on the way out."""
         if self.config.tie_word_embeddings:
-            head = self.cls.predictions
-            head.decoder.weight, head.decoder.bias = self.get_input_embeddings().weight, head.bias
+            decoder = self.get_output_embeddings()
+            decoder.weight = self.get_input_embeddings().weight
+            if self.shared_bias:
+                decoder.bias = self.get_parameter(self.shared_bias)
 
     def logits_and_loss(
         self, logits: Tensor, labels: Tensor | None, mask: Tensor | None, predict_at: Tensor | None
@@ -153,10 +167,11 @@ class BertWithWordHead(BertWithHead):
 class BertForMaskedLM(BertWithWordHead):
     """Which word is behind each [MASK]?"""
 
-    def __init__(self, config: BertConfig) -> None:
-        super().__init__(config, pooled=False)
+    def add_head(self, config: BertConfig) -> None:
         self.cls = BertOnlyMLMHead(config)
-        self.post_init()
+
+    def logits_for(self, hidden: Tensor) -> Tensor:
+        return self.cls(hidden)
 
     def forward(
         self,
@@ -172,8 +187,8 @@ class BertForMaskedLM(BertWithWordHead):
     ) -> HeadOutput:
         inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
         wanted = Requested(self, **options)
-        out = self.encode(inputs, wanted)
-        logits = self.cls(chosen(out.last_hidden_state, predict_at))
+        out = self.run_bert(inputs, wanted)
+        logits = self.logits_for(chosen(out.last_hidden_state, predict_at))
         logits, loss = self.logits_and_loss(logits, labels, attention_mask, predict_at)
         return wanted.form(HeadOutput(loss, logits, out.hidden_states, out.attentions))
 
@@ -181,10 +196,10 @@ class BertForMaskedLM(BertWithWordHead):
 class BertForNextSentencePrediction(BertWithHead):
     """Does the second text follow the first? Label 0 says it does, and 1 that it is random."""
 
-    def __init__(self, config: BertConfig) -> None:
-        super().__init__(config, pooled=True)
+    reads_pooler = True
+
+    def add_head(self, config: BertConfig) -> None:
         self.cls = BertOnlyNSPHead(config)
-        self.post_init()
 
     def forward(
         self,
@@ -198,7 +213,7 @@ class BertForNextSentencePrediction(BertWithHead):
     ) -> HeadOutput:
         inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
         wanted = Requested(self, **options)
-        out = self.encode(inputs, wanted)
+        out = self.run_bert(inputs, wanted)
         logits = self.cls(out.pooler_output)  # [B, 2]
         loss = None if labels is None else cross_entropy(logits, labels)
         return wanted.form(HeadOutput(loss, logits, out.hidden_states, out.attentions))
@@ -207,10 +222,10 @@ class BertForNextSentencePrediction(BertWithHead):
 class BertForPreTraining(BertWithWordHead):
     """Both at once, with the sum of their losses: this is how BERT was trained."""
 
-    def __init__(self, config: BertConfig) -> None:
-        super().__init__(config, pooled=True)
+    reads_pooler = True
+
+    def add_head(self, config: BertConfig) -> None:
         self.cls = BertPreTrainingHeads(config)
-        self.post_init()
 
     def forward(
         self,
@@ -227,7 +242,7 @@ class BertForPreTraining(BertWithWordHead):
     ) -> PreTrainingOutput:
         inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
         wanted = Requested(self, **options)
-        out = self.encode(inputs, wanted)
+        out = self.run_bert(inputs, wanted)
         words, follows = self.cls(chosen(out.last_hidden_state, predict_at), out.pooler_output)
         words, loss = self.logits_and_loss(words, labels, attention_mask, predict_at)
         if next_sentence_label is not None:
@@ -239,23 +254,26 @@ class BertForPreTraining(BertWithWordHead):
 # The tasks that it is fine-tuned for
 
 
+def classifier_dropout(config: BertConfig) -> nn.Dropout:
+    rate = config.classifier_dropout
+    return nn.Dropout(config.hidden_dropout_prob if rate is None else rate)
+
+
 class BertClassifier(BertWithHead):
     """Dropout and one linear layer: all that most tasks add to BERT."""
 
-    def __init__(self, config: BertConfig, outputs: int, *, pooled: bool) -> None:
-        super().__init__(config, pooled=pooled)
-        self.num_labels = config.num_labels
-        rate = config.classifier_dropout
-        self.dropout = nn.Dropout(config.hidden_dropout_prob if rate is None else rate)
-        self.classifier = nn.Linear(config.hidden_size, outputs)
-        self.post_init()
+    def add_head(self, config: BertConfig) -> None:
+        self.dropout = classifier_dropout(config)
+        self.classifier = nn.Linear(config.hidden_size, config.num_labels)
 
 
 class BertForSequenceClassification(BertClassifier):
     """One label, several labels or a number, for a text or a pair."""
 
-    def __init__(self, config: BertConfig) -> None:
-        super().__init__(config, config.num_labels, pooled=True)
+    reads_pooler = True
+
+    def logits_for(self, out: EncoderOutput, mask: Tensor | None) -> Tensor:
+        return self.classifier(self.dropout(out.pooler_output))  # [B, L]
 
     def forward(
         self,
@@ -269,12 +287,12 @@ class BertForSequenceClassification(BertClassifier):
     ) -> HeadOutput:
         inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
         wanted = Requested(self, **options)
-        out = self.encode(inputs, wanted)
-        logits = self.classifier(self.dropout(out.pooler_output))  # [B, L]
-        loss = None if labels is None else self.loss(logits, labels)
+        out = self.run_bert(inputs, wanted)
+        logits = self.logits_for(out, attention_mask)
+        loss = None if labels is None else self.loss_for(logits, labels)
         return wanted.form(HeadOutput(loss, logits, out.hidden_states, out.attentions))
 
-    def loss(self, logits: Tensor, labels: Tensor) -> Tensor:
+    def loss_for(self, logits: Tensor, labels: Tensor) -> Tensor:
         if self.config.problem_type is None:  # recorded, so that a saved model is scored rightly
             kind = "multi" if labels.is_floating_point() else "single"
             self.config.problem_type = (
@@ -292,8 +310,8 @@ class BertForSequenceClassification(BertClassifier):
 class BertForTokenClassification(BertClassifier):
     """A label for every token, such as the kind of name that it is part of."""
 
-    def __init__(self, config: BertConfig) -> None:
-        super().__init__(config, config.num_labels, pooled=False)
+    def logits_for(self, hidden: Tensor) -> Tensor:
+        return self.classifier(self.dropout(hidden))  # [B, S, L]
 
     def forward(
         self,
@@ -307,8 +325,8 @@ class BertForTokenClassification(BertClassifier):
     ) -> HeadOutput:
         inputs = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
         wanted = Requested(self, **options)
-        out = self.encode(inputs, wanted)
-        logits = self.classifier(self.dropout(out.last_hidden_state))  # [B, S, L]
+        out = self.run_bert(inputs, wanted)
+        logits = self.logits_for(out.last_hidden_state)
         loss = None
         if labels is not None:
             loss = cross_entropy(logits, fill_padding(labels, attention_mask, IGNORE))
@@ -318,8 +336,10 @@ class BertForTokenClassification(BertClassifier):
 class BertForMultipleChoice(BertClassifier):
     """Each of C choices is read with its question and gets one score. Inputs are [B, C, S]."""
 
-    def __init__(self, config: BertConfig) -> None:
-        super().__init__(config, 1, pooled=True)
+    reads_pooler = True
+
+    def add_head(self, config: BertConfig) -> None:
+        self.dropout, self.classifier = classifier_dropout(config), nn.Linear(config.hidden_size, 1)
 
     def forward(
         self,
@@ -337,7 +357,7 @@ class BertForMultipleChoice(BertClassifier):
         if given is None or given.dim() < 3:
             raise InputError("multiple choice needs input_ids of shape [batch, choices, length]")
         rows = [x if x is None else x.flatten(0, 1) for x in inputs]  # [B, C, S] -> [B * C, S]
-        out = self.encode(rows, wanted)
+        out = self.run_bert(rows, wanted)
         logits = self.classifier(self.dropout(out.pooler_output)).view(given.shape[:2])  # [B, C]
         loss = None if labels is None else cross_entropy(logits, labels)
         return wanted.form(HeadOutput(loss, logits, out.hidden_states, out.attentions))
@@ -346,10 +366,11 @@ class BertForMultipleChoice(BertClassifier):
 class BertForQuestionAnswering(BertWithHead):
     """Two scores for every token: that the answer starts there, and that it ends there."""
 
-    def __init__(self, config: BertConfig) -> None:
-        super().__init__(config, pooled=False)
+    def add_head(self, config: BertConfig) -> None:
         self.qa_outputs = nn.Linear(config.hidden_size, 2)
-        self.post_init()
+
+    def logits_for(self, hidden: Tensor) -> Tensor:
+        return self.qa_outputs(hidden)
 
     def forward(
         self,
@@ -366,17 +387,17 @@ class BertForQuestionAnswering(BertWithHead):
         wanted = Requested(self, **options)
         if (start_positions is None) != (end_positions is None):
             raise InputError("pass both start_positions and end_positions, or neither")
-        out = self.encode(inputs, wanted)
-        logits = self.qa_outputs(out.last_hidden_state)  # [B, S, 2]
+        out = self.run_bert(inputs, wanted)
+        logits = self.logits_for(out.last_hidden_state)  # [B, S, 2]
         # The softmax runs over positions, so padding must lose.
         start, end = fill_padding(logits, attention_mask, torch.finfo(logits.dtype).min).unbind(2)
         loss = None
         if start_positions is not None and end_positions is not None:
-            loss = self.loss(start, start_positions) / 2 + self.loss(end, end_positions) / 2
+            loss = self.loss_for(start, start_positions) / 2 + self.loss_for(end, end_positions) / 2
         return wanted.form(SpanOutput(loss, start, end, out.hidden_states, out.attentions))
 
     @staticmethod
-    def loss(logits: Tensor, positions: Tensor) -> Tensor:
+    def loss_for(logits: Tensor, positions: Tensor) -> Tensor:
         """An answer that truncation cut off lies past its row, or in its padding: ignore it."""
         positions, last = positions.view(-1, 1).clamp(min=0), logits.shape[1] - 1
         # forward() gave the padding the lowest float.

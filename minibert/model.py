@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from minibert.base.inputs import check_inputs, pairwise_mask, real_tokens
+from minibert.base.inputs import check_inputs, pairwise_mask, pool, real_tokens, zero_padding
 from minibert.base.outputs import EncoderOutput, Requested
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import BertConfig
@@ -43,12 +43,15 @@ class BertEmbeddings(nn.Module):
     ) -> Tensor:
         words = self.word_embeddings(input_ids) if inputs_embeds is None else inputs_embeds
         if position_ids is None:
-            position_ids = torch.arange(words.shape[1], device=words.device)[None]  # [1, S]
+            position_ids = self.default_positions(words, input_ids)
         if token_type_ids is None:
             token_type_ids = torch.zeros_like(position_ids)
         segments = self.token_type_embeddings(token_type_ids)
         positions = self.position_embeddings(position_ids)
         return self.dropout(self.LayerNorm(words + segments + positions))  # [B, S, H]
+
+    def default_positions(self, words: Tensor, input_ids: Tensor | None) -> Tensor:
+        return torch.arange(words.shape[1], device=words.device)[None]  # [1, S]
 
 
 class BertSelfAttention(nn.Module):
@@ -170,17 +173,23 @@ class BertLayer(nn.Module):
 class BertEncoder(nn.Module):
     """The layers, one after another. They are alike in shape, and each has its own weights."""
 
-    def __init__(self, config: BertConfig) -> None:
+    def __init__(self, config: BertConfig, layer_class: Any = None) -> None:
         super().__init__()
-        self.layer = nn.ModuleList(BertLayer(config) for _ in range(config.num_hidden_layers))
+        make = layer_class or BertLayer
+        self.layer = nn.ModuleList(make(config) for _ in range(config.num_hidden_layers))
 
     def forward(self, hidden_states: Tensor, attention_mask: Tensor | None = None) -> EncoderOutput:
         mask = pairwise_mask(attention_mask, hidden_states)  # [B, 1, S, S]
-        padding = ~real_tokens(mask)[:, :, None]  # [B, S, 1]: the vectors there are kept at zero
-        hidden_states = hidden_states.masked_fill(padding, 0)
+        hidden_states = zero_padding(hidden_states, mask)
         for layer in self.layer:
-            hidden_states = layer(hidden_states, mask).masked_fill(padding, 0)
+            hidden_states = zero_padding(layer(hidden_states, mask), mask)
         return EncoderOutput(hidden_states)
+
+
+def first_token(hidden_states: Tensor, attention_mask: Tensor | None) -> Tensor:
+    """The vector of [CLS], [B, H]. It is in column 0, unless the padding is on the left."""
+    first = 0 if attention_mask is None else real_tokens(attention_mask).int().argmax(dim=1)
+    return hidden_states[torch.arange(hidden_states.shape[0]), first]
 
 
 class BertPooler(nn.Module):
@@ -191,10 +200,7 @@ class BertPooler(nn.Module):
         self.dense = nn.Linear(config.hidden_size, config.hidden_size)
 
     def forward(self, hidden_states: Tensor, attention_mask: Tensor | None = None) -> Tensor:
-        # [CLS] is the first real token: in column 0, unless the padding is on the left.
-        first = 0 if attention_mask is None else real_tokens(attention_mask).int().argmax(dim=1)
-        cls = hidden_states[torch.arange(hidden_states.shape[0]), first]  # [B, H]
-        return torch.tanh(self.dense(cls))
+        return torch.tanh(self.dense(first_token(hidden_states, attention_mask)))  # [B, H]
 
 
 class BertModel(BertPreTrainedModel):
@@ -222,9 +228,9 @@ class BertModel(BertPreTrainedModel):
 
         hidden = self.embeddings(*inputs)  # [B, S, H]
         mask = pairwise_mask(attention_mask, hidden)  # [B, 1, S, S]
-        with wanted.recording(self.encoder) as (layer_inputs, attentions):  # empty unless wanted
+        with wanted.recording(self) as (layer_inputs, attentions):  # empty unless wanted
             hidden = self.encoder(hidden, mask).last_hidden_state  # [B, S, H]
-        pooled = None if self.pooler is None else self.pooler(hidden, real_tokens(mask))  # [B, H]
+        pooled = pool(self.pooler, hidden, mask)  # [B, H]
 
         states = (*layer_inputs, hidden) if layer_inputs else None
         return wanted.form(EncoderOutput(hidden, pooled, states, tuple(attentions) or None))

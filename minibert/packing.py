@@ -9,8 +9,10 @@ T is the number of these rows. Every step of BERT but attention treats each toke
 sees the difference.
 """
 
+from collections.abc import Callable, Hashable
 from functools import cached_property
 from itertools import accumulate, groupby
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -22,6 +24,18 @@ class Sentences:
     def __init__(self, lengths: list[int], device: torch.device) -> None:
         self.lengths = lengths  # longest first
         self.device = device
+        self._remembered: dict[Hashable, Any] = {}
+
+    def positions(self, rows: int) -> Tensor:
+        """[rows]: each token's place in its sentence, and zeros for any rows after the last."""
+        places = [place for length in self.lengths for place in range(length)]
+        return torch.tensor(places + [0] * (rows - len(places)), device=self.device)
+
+    def remember(self, key: Hashable, compute: Callable[[], Any]) -> Any:
+        """What every layer needs for these rows is computed once, unless gradients must flow."""
+        if key not in self._remembered or getattr(self._remembered[key], "requires_grad", False):
+            self._remembered[key] = compute()
+        return self._remembered[key]
 
     @cached_property
     def runs(self) -> list[tuple[int, int]]:

@@ -32,6 +32,16 @@ TINY = {
     "intermediate_size": 48,
     "max_position_embeddings": 64,
 }
+RELATIVES = ["DistilBert", "Roberta", "XLMRoberta", "MPNet", "Albert", "ModernBert"]
+PUBLISHED = {
+    "distilbert": "distilbert/distilbert-base-uncased",
+    "roberta": "FacebookAI/roberta-base",
+    "xlm-r": "FacebookAI/xlm-roberta-base",
+    "mpnet": "sentence-transformers/all-mpnet-base-v2",
+    "albert": "albert/albert-base-v2",
+    "modernbert": "answerdotai/ModernBERT-base",
+    "minilm": "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+}
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
 SENTENCES = [
     "The capital of France is [MASK].",
@@ -46,10 +56,18 @@ def tiny_tokenizer():
     return minibert.BertTokenizer(PIECES, model_max_length=TINY["max_position_embeddings"])
 
 
+def tiny_settings(name):
+    own = {
+        "Albert": {"embedding_size": 8, "num_hidden_layers": 3},
+        "ModernBert": {"local_attention": 6, "num_hidden_layers": 4, "pad_token_id": 0},
+    }
+    return TINY | next((own[family] for family in own if name.startswith(family)), {})
+
+
 def tiny_model(name="BertModel", seed=0, **settings):
     """A small model in which every parameter is random, so that none can be misplaced unseen."""
     torch.manual_seed(seed)
-    model = getattr(minibert, name)(minibert.BertConfig(**TINY | settings))
+    model = (kind := getattr(minibert, name))(kind.config_class(**tiny_settings(name) | settings))
     with torch.no_grad():
         for parameter in model.parameters():
             parameter.add_(torch.randn_like(parameter) * 0.15)
@@ -107,9 +125,9 @@ def gap(ours, theirs, mask=None):
 
 def gradient_gap(ours, theirs):
     """The largest difference between the gradients of any parameter."""
-    expected = dict(theirs.named_parameters())
-    assert expected.keys() == dict(ours.named_parameters()).keys()
-    return max(gap(p.grad, expected[name].grad) for name, p in ours.named_parameters())
+    found, expected = (dict(x.named_parameters(remove_duplicate=False)) for x in (ours, theirs))
+    assert found.keys() == expected.keys()
+    return max(gap(p.grad, expected[name].grad) for name, p in found.items())
 
 
 def cosine(a, b, mask):

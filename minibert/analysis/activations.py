@@ -8,9 +8,11 @@ from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from minibert.base.inputs import real_tokens
+from minibert.base.outputs import is_attention
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.errors import InputError
 from minibert.model import BertModel
@@ -34,24 +36,32 @@ EMBEDDING_SITES = {
 }
 LAYER_SITES = {
     "input": Site("", "tokens", is_input=True),
-    "query": Site("attention.self.query", "heads"),
-    "key": Site("attention.self.key", "heads"),
-    "value": Site("attention.self.value", "heads"),
-    "scores": Site("attention.self.softmax", "map", is_input=True),
-    "weights": Site("attention.self.softmax", "map"),
-    "heads": Site("attention.output", "heads", is_input=True),
-    "attention_update": Site("attention.output.dense", "tokens"),
-    "middle": Site("attention.output", "tokens"),
-    "gelu": Site("intermediate", "tokens"),
-    "feed_forward_update": Site("output.dense", "tokens"),
-    "output": Site("output", "tokens"),
+    "query": Site("{attention}.query", "heads"),
+    "key": Site("{attention}.key", "heads"),
+    "value": Site("{attention}.value", "heads"),
+    "scores": Site("{attention}.softmax", "map", is_input=True),
+    "weights": Site("{attention}.softmax", "map"),
+    "heads": Site("{mix}", "heads", is_input=True),
+    "attention_update": Site("{mix}", "tokens"),
+    "middle": Site("{middle}", "tokens"),
+    "gelu": Site("{narrow}", "tokens", is_input=True),
+    "feed_forward_update": Site("{narrow}", "tokens"),
+    "output": Site("", "tokens"),
 }
+BERTS_PARTS = ("attention.output.dense", "attention.output", "output.dense")  # mix, middle, narrow
+QKV = ("query", "key", "value")
 
 
 def activation_names(model: BertPreTrainedModel) -> list[str]:
     """Every name, in the order that data flows."""
     layers = range(model.config.num_hidden_layers)
-    return [f"embeddings.{name}" for name in EMBEDDING_SITES] + [
+    embeddings = model.base_model.embeddings
+    present = [
+        name
+        for name, site in EMBEDDING_SITES.items()
+        if not site.module or isinstance(getattr(embeddings, site.module, None), nn.Module)
+    ]
+    return [f"embeddings.{name}" for name in present] + [
         f"layers.{layer}.{name}" for layer in layers for name in LAYER_SITES
     ]
 
@@ -77,29 +87,40 @@ def hooked(model: BertPreTrainedModel, hooks: Iterable[tuple[str, Hook]]) -> Ite
     if (optimizations := optimizations_of(model)) and not optimizations.training:
         raise InputError("an optimised model fuses its activations away; use the plain one")
     bert = model.base_model
-    current: dict[str, Any] = {}  # of the call that is running
+    current: dict[Any, Any] = {}  # of the call that is running
 
     def note_shape(_: nn.Module, args: tuple[Any, ...]) -> None:
         ids, embeds = args[0], args[-1]
+        current.clear()
         current["shape"] = (embeds if ids is None else ids).shape[:2]
 
-    def note_padding(_: nn.Module, args: tuple[Any, ...]) -> None:
-        current["real"] = real_tokens(args[1])  # [B, S]
+    def note_layer(layer: nn.Module, args: tuple[Any, ...]) -> None:
+        if "real" not in current:  # an edited encoder may give its later layers other masks
+            current["real"] = real_tokens(args[1])  # [B, S]
+        current[layer] = current.get(layer, 0) + 1  # a shared layer runs several times
 
     with ExitStack() as undo:
         undo.enter_context(bert.embeddings.register_forward_pre_hook(note_shape))
-        undo.enter_context(bert.encoder.register_forward_pre_hook(note_padding))
+        for layer in set(bert.layers_in_order()):
+            undo.enter_context(layer.register_forward_pre_hook(note_layer))
         for name, hook in hooks:
             _attach(bert, name, hook, current, undo)
         yield
 
 
 def _attach(
-    bert: BertModel, name: str, hook: Hook, current: Mapping[str, Any], undo: ExitStack
+    bert: BertModel, name: str, hook: Hook, current: Mapping[Any, Any], undo: ExitStack
 ) -> None:
     *owner, last = name.split(".")
-    parent: Any = bert.embeddings if len(owner) == 1 else bert.encoder.layer[int(owner[1])]
     site = (EMBEDDING_SITES if len(owner) == 1 else LAYER_SITES)[last]
+    turn = third = None
+    if len(owner) == 1:
+        parent: nn.Module = bert.embeddings
+        module = parent.get_submodule(site.module)
+    else:
+        so_far = bert.layers_in_order()[: int(owner[1]) + 1]
+        parent, turn = so_far[-1], so_far.count(so_far[-1])
+        module, third = _find(parent, site, last)
 
     def checked(value: Tensor) -> Tensor:
         result = hook(value)
@@ -107,6 +128,15 @@ def _attach(
             got = list(result.shape) if isinstance(result, Tensor) else result
             raise InputError(f"{name} has shape {list(value.shape)}, but was replaced by {got}")
         return result
+
+    def in_its_turn(value: Tensor) -> Tensor:
+        if current.get(parent) != turn:
+            return value
+        if third is None:
+            return through_hook(value)
+        parts = list(value.chunk(3, dim=2))
+        parts[third] = through_hook(parts[third])
+        return torch.cat(parts, dim=2)
 
     def through_hook(value: Tensor) -> Tensor:
         if site.layout == "embedded":  # a copy, which a hook may change in place
@@ -119,12 +149,21 @@ def _attach(
             shown = shown.unflatten(2, (-1, bert.config.head_size))
         return checked(shown).flatten(2).where(real, value)  # an edited model may read the padding
 
-    module = parent.get_submodule(site.module)
     if site.is_input:
         undo.enter_context(
-            module.register_forward_pre_hook(lambda _, args: (through_hook(args[0]), *args[1:]))
+            module.register_forward_pre_hook(lambda _, args: (in_its_turn(args[0]), *args[1:]))
         )
     else:
         undo.enter_context(
-            module.register_forward_hook(lambda _, args, result: through_hook(result))
+            module.register_forward_hook(lambda _, args, result: in_its_turn(result))
         )
+
+
+def _find(layer: nn.Module, site: Site, name: str) -> tuple[nn.Module, int | None]:
+    """A site's module. Where one matrix gives Q, K and V, also which third of its result."""
+    attention = next((path for path, x in layer.named_modules() if is_attention(path, x)), "")
+    mix, middle, narrow = getattr(layer, "as_in_bert", BERTS_PARTS)
+    if name in QKV and not hasattr(block := layer.get_submodule(attention), name):
+        return next(x for x in block.children() if hasattr(x, "out_features")), QKV.index(name)
+    path = site.module.format(attention=attention, mix=mix, middle=middle, narrow=narrow)
+    return layer.get_submodule(path), None

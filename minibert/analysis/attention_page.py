@@ -11,7 +11,7 @@ import torch
 from minibert.base.files import PathLike, staged_file
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.errors import InputError
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import Tokenizer
 
 MOST_TOKENS = 256  # a page grows with the square of this: 13 MB for bert-base
 
@@ -33,9 +33,11 @@ class AttentionPage:
 
 @torch.no_grad()
 def attention_page(
-    model: BertPreTrainedModel, tokenizer: BertTokenizer, text: str, pair: str | None = None
+    model: BertPreTrainedModel, tokenizer: Tokenizer, text: str, pair: str | None = None
 ) -> AttentionPage:
-    batch = tokenizer(text, pair, return_tensors="pt").to(model.device)
+    batch = tokenizer(*map(tokenizer.with_own_mask, (text, pair)), return_tensors="pt").to(
+        model.device
+    )
     if (length := batch.input_ids.shape[1]) > MOST_TOKENS:
         raise InputError(
             f"the text has {length} tokens, and a page holds {MOST_TOKENS}; shorten it"

@@ -1,6 +1,6 @@
 """explain(): one input's whole way through BERT, with the real numbers."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count
 from typing import Any
 
@@ -12,8 +12,7 @@ from minibert.analysis.tracing import Trace, trace
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.base.terminal import printable, table
 from minibert.errors import InputError
-from minibert.tokenizer import BertTokenizer
-from minibert.tokenizer.wordpiece import wordpiece
+from minibert.tokenizer import Tokenizer
 
 STEPS = {
     "input": "x",
@@ -44,7 +43,7 @@ class Explanation(str):
 @torch.no_grad()
 def explain(
     model: BertPreTrainedModel,
-    tokenizer: BertTokenizer,
+    tokenizer: Tokenizer,
     text: str,
     pair: str | None = None,
     *,
@@ -54,6 +53,7 @@ def explain(
     depth = model.config.num_hidden_layers
     if not 0 <= layer < depth:
         raise InputError(f"layer must be from 0 to {depth - 1}, not {layer}")
+    text, pair = map(tokenizer.with_own_mask, (text, pair))
     batch = tokenizer(text, pair, return_tensors="pt").to(model.device)
     run = trace(model.base_model, batch, "embeddings.*", f"layers.{layer}.*", "layers.*.output")
     tokens = batch.tokens()
@@ -66,12 +66,16 @@ def explain(
     inputs = [("position", "token", "id", "segment"), *zip(count(), tokens, ids, segments)]
     weights = run[f"layers.{layer}.weights"][0, :, focus]  # [N, S]
 
+    formulas = STEPS | getattr(model.layers_in_order()[layer], "formulas", {})
+
     sections: dict[str, Rows] = {
         "Normalise, and split into words": _normalising(tokenizer, texts),
-        "WordPiece: take the longest known piece, then go on": _matches(tokenizer, texts),
+        tokenizer.splitter().method: _matches(tokenizer, texts),
         "The model's input": inputs,
-        f"Three embeddings, summed: the first numbers for {shown}": _embeddings(run, focus),
-        f"Layer {layer}: shapes, and the first numbers for {shown}": _layer(run, layer, focus),
+        f"The embeddings, summed: the first numbers for {shown}": _embeddings(run, focus),
+        f"Layer {layer}: shapes, and the first numbers for {shown}": _layer(
+            run, layer, focus, formulas
+        ),
         f"Where {shown} looks most in layer {layer}": _looks(weights, tokens),
     }
     for at in masks if model.get_output_embeddings() is not None else []:
@@ -83,32 +87,16 @@ def explain(
     )
 
 
-def _words(tokenizer: BertTokenizer, text: str) -> Iterator[tuple[str, bool]]:
-    """Each word, and whether it is an added token, which WordPiece never sees."""
-    for stretch, _, added_id in tokenizer.splitter().stretches(text):
-        words = tokenizer.normalizer.words(stretch) if added_id is None else [stretch]
-        yield from ((word, added_id is not None) for word in words)
-
-
-def _normalising(tokenizer: BertTokenizer, texts: list[str]) -> Rows:
+def _normalising(tokenizer: Tokenizer, texts: list[str]) -> Rows:
     for text in texts:
         yield "text", text
-        yield "words", " | ".join(word for word, _ in _words(tokenizer, text))
+        yield "words", " | ".join(word for word, _ in tokenizer.splitter().words(text))
 
 
-def _matches(tokenizer: BertTokenizer, texts: list[str]) -> Rows:
-    tried: list[str] = []
-
-    class WatchedVocabulary:
-        def __contains__(self, piece: object) -> bool:
-            is_known = piece in tokenizer.vocabulary.piece_ids
-            tried.append(f"{piece} {'✓' if is_known else '✗'}")
-            return is_known
-
-    for word, is_added in dict.fromkeys(each for text in texts for each in _words(tokenizer, text)):
-        tried.clear()
-        pieces = [word] if is_added else wordpiece(word, WatchedVocabulary(), tokenizer.unk_token)
-        why = "  ".join(tried) or ("kept whole" if is_added else "too long to try")
+def _matches(tokenizer: Tokenizer, texts: list[str]) -> Rows:
+    splitter = tokenizer.splitter()
+    for word, is_added in dict.fromkeys(each for text in texts for each in splitter.words(text)):
+        pieces, why = ([word], "kept whole") if is_added else splitter.explain(word)
         yield word, "→ " + " ".join(pieces), why
 
 
@@ -119,18 +107,19 @@ def _numbers(vector: Tensor) -> str:
 def _embeddings(run: Trace, focus: int) -> Rows:
     total = torch.zeros(())
     for sign, name in ((" ", "word"), ("+", "segment"), ("+", "position")):
-        vector = run[f"embeddings.{name}"][0, focus]
-        total = total + vector
-        yield f"{sign} {name}", _numbers(vector)
+        if f"embeddings.{name}" in run:
+            vector = run[f"embeddings.{name}"][0, focus]
+            total = total + vector
+            yield f"{sign} {name}", _numbers(vector)
     yield "= sum", _numbers(total)
     yield "  LayerNorm", _numbers(run["embeddings.output"][0, focus])
 
 
-def _layer(run: Trace, layer: int, focus: int) -> Rows:
+def _layer(run: Trace, layer: int, focus: int, formulas: dict[str, str]) -> Rows:
     for name, site in LAYER_SITES.items():
         value = run[f"layers.{layer}.{name}"][0]
         shown = value[0, focus] if site.layout == "map" else value[focus].flatten()
-        yield name, STEPS[name], list(value.shape), _numbers(shown)
+        yield name, formulas[name], list(value.shape), _numbers(shown)
 
 
 def _looks(weights: Tensor, tokens: list[str]) -> Rows:
@@ -139,10 +128,12 @@ def _looks(weights: Tensor, tokens: list[str]) -> Rows:
         yield f"head {head}", *(f"{share:4.0%} {token}" for share, token in best)
 
 
-def _guesses(model: Any, tokenizer: BertTokenizer, run: Trace, at: int) -> Rows:
+def _guesses(model: Any, tokenizer: Tokenizer, run: Trace, at: int) -> Rows:
     """The head was trained on the last layer only, so early guesses are a rough reading."""
+    score = getattr(model, "logits_for", None) or model.cls.predictions
+    normalize = getattr(model.base_model, "final_norm", torch.clone)  # if the layers end in none
     for layer in range(model.config.num_hidden_layers):
-        logits = model.cls.predictions(run[f"layers.{layer}.output"][0, at])
+        logits = score(normalize(run[f"layers.{layer}.output"][0, at]))
         scores, ids = logits.softmax(dim=0)[: len(tokenizer)].topk(3)
-        guesses = zip(tokenizer.convert_ids_to_tokens(ids), scores.tolist(), strict=True)
+        guesses = zip(map(tokenizer.piece_text, ids.tolist()), scores.tolist(), strict=True)
         yield f"layer {layer}", *(f"{score:.4f} {token}" for token, score in guesses)

@@ -8,14 +8,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from minibert import heads
 from minibert.base.defaults import BERT
 from minibert.base.files import PathLike
 from minibert.base.terminal import table
-from minibert.config import BertConfig
-from minibert.errors import require_extra
+from minibert.errors import CheckpointError, require_extra
+from minibert.family.auto import AutoConfig, AutoModel, family_class
 from minibert.model import BertModel
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import AutoTokenizer
 
 TEXTS = (
     "The capital of France is [MASK].",
@@ -69,10 +68,15 @@ class ParityReport:
 def parity(name: PathLike = BERT, texts: Sequence[str] = TEXTS) -> ParityReport:
     """Run both libraries on the same texts, each from its own reading of the checkpoint."""
     require_extra("transformers", "parity")
-    config, tokenizer = BertConfig.from_pretrained(name), BertTokenizer.from_pretrained(name)
-    class_name = next(iter(config.architectures or []), "")
-    has_logits = hasattr(heads, class_name) and class_name != "BertForMultipleChoice"
-    ours = (getattr(heads, class_name) if has_logits else BertModel).from_pretrained(name)
+    config, tokenizer = AutoConfig.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+    head = next(iter(config.architectures or []), "").partition("For")[2]
+    try:
+        ours = family_class(config.model_type, f"For{head}", name).from_pretrained(name)
+    except CheckpointError:  # it has no head, whatever its config says
+        ours = None
+    if ours is None or head == "MultipleChoice":
+        ours = AutoModel.from_pretrained(name)
+    texts = list(map(tokenizer.with_own_mask, texts))
 
     import transformers
 
@@ -82,7 +86,7 @@ def parity(name: PathLike = BERT, texts: Sequence[str] = TEXTS) -> ParityReport:
         )
     encoded, expected = (
         each(list(texts), return_offsets_mapping=True)
-        for each in (tokenizer, transformers.BertTokenizer.from_pretrained(name))
+        for each in (tokenizer, transformers.AutoTokenizer.from_pretrained(name))
     )
     mismatched = sum(
         any(encoded[key][row] != expected[key][row] for key in encoded) for row in range(len(texts))
@@ -91,7 +95,7 @@ def parity(name: PathLike = BERT, texts: Sequence[str] = TEXTS) -> ParityReport:
         list(texts),
         padding=True,
         truncation=True,
-        max_length=config.max_position_embeddings,
+        max_length=config.longest_input,
         return_tensors="pt",
     )
     with_pooler = isinstance(ours, BertModel) and ours.pooler is not None

@@ -16,7 +16,7 @@ from minibert.errors import InputError
 from minibert.tasks.fill_mask import Candidate
 from minibert.tasks.runner import Runner
 from minibert.tasks.task import Texts, as_columns, locate
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import Tokenizer
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,20 @@ class WordVectors:
 @overload
 def word_vectors(
     model: BertPreTrainedModel,
-    tokenizer: BertTokenizer,
+    tokenizer: Tokenizer,
     text: str,
     layers: int | Sequence[int] = -1,
 ) -> WordVectors: ...
 @overload
 def word_vectors(
     model: BertPreTrainedModel,
-    tokenizer: BertTokenizer,
+    tokenizer: Tokenizer,
     text: Iterable[str],
     layers: int | Sequence[int] = -1,
 ) -> list[WordVectors]: ...
 def word_vectors(
     model: BertPreTrainedModel,
-    tokenizer: BertTokenizer,
+    tokenizer: Tokenizer,
     text: Texts,
     layers: int | Sequence[int] = -1,
 ) -> WordVectors | list[WordVectors]:
@@ -59,7 +59,7 @@ def word_vectors(
     (texts,), is_single = as_columns(text)
     splitter = tokenizer.splitter()
     tokenized = list(map(splitter.ids_and_offsets, texts))
-    windower = Windower(tokenizer, model.config.max_position_embeddings)
+    windower = Windower(tokenizer, model.config.longest_input)
     groups = [windower.single(ids) for ids, _ in tokenized]
 
     def read(bert: Any, batch: Batch, _: list[int]) -> Tensor:
@@ -79,7 +79,7 @@ def word_vectors(
 
 @torch.no_grad()
 def nearest_tokens(
-    model: BertPreTrainedModel, tokenizer: BertTokenizer, query: str | Tensor, top_k: int = 5
+    model: BertPreTrainedModel, tokenizer: Tokenizer, query: str | Tensor, top_k: int = 5
 ) -> list[Candidate]:
     """The tokens whose word embeddings have the highest cosine to a word's, or to a vector."""
     check_positive(top_k=top_k)
@@ -89,7 +89,7 @@ def nearest_tokens(
         i for i, token in enumerate(tokens) if token.startswith("[unused")
     ]
     if isinstance(query, str):
-        ids = tokenizer.splitter().ids(query)
+        ids = tokenizer.splitter().ids(query and " " + query)
         if not ids:
             raise InputError(f"{query!r} has no tokens; give a word")
         left_out += ids if len(ids) == 1 else []  # a token is no neighbour of itself
@@ -99,4 +99,4 @@ def nearest_tokens(
     cosines = functional.cosine_similarity(table, query.to(table)[None])
     cosines[left_out] = -torch.inf
     scores, best = cosines.topk(min(top_k, len(table) - len(set(left_out))))
-    return list(map(Candidate, tokenizer.convert_ids_to_tokens(best), scores.tolist()))
+    return list(map(Candidate, map(tokenizer.piece_text, best.tolist()), scores.tolist()))

@@ -11,7 +11,7 @@ from minibert.base.pretrained import BertPreTrainedModel
 from minibert.base.terminal import printable
 from minibert.errors import InputError
 from minibert.tasks.task import Texts, as_columns
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -33,7 +33,7 @@ def principal_components(vectors: Tensor) -> tuple[Tensor, list[float]]:
 
 
 def plot_words(
-    model: BertPreTrainedModel, tokenizer: BertTokenizer, texts: Texts, layer: int = -1
+    model: BertPreTrainedModel, tokenizer: Tokenizer, texts: Texts, layer: int = -1
 ) -> "Figure":
     """A figure with a point for each word, labelled and coloured by the number of its text."""
     from minibert.base.figures import new_figure, place_labels

@@ -15,16 +15,11 @@ from minibert.base.files import PathLike, staged_folder
 from minibert.config import BertConfig
 from minibert.errors import CheckpointError
 
-# A tied weight has two names, and a checkpoint may store it under either.
-ALIASES = {
-    "cls.predictions.bias": "cls.predictions.decoder.bias",
-    "embeddings.word_embeddings.weight": "cls.predictions.decoder.weight",
-}
 WRAPPERS = re.compile(r"^(module\.)+|(?<![^.])_orig_mod\.(module\.)*")  # DDP's, torch.compile's
 
 
 def read_weights(folder: Path) -> dict[str, Tensor]:
-    """All the tensors of a checkpoint, named without the "bert." prefix."""
+    """All the tensors of a checkpoint."""
     weights: dict[str, Tensor] = {}
     for path in layout.weight_files(folder):
         weights |= {modern_name(name): tensor for name, tensor in _read_file(path).items()}
@@ -61,7 +56,7 @@ def saved_tensors(model: nn.Module, given: Mapping[str, Tensor] | None = None) -
 
 
 def modern_name(name: str) -> str:
-    name = WRAPPERS.sub("", name).removeprefix("bert.")
+    name = WRAPPERS.sub("", name)
     return name.replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
 
 

@@ -4,6 +4,7 @@ A file that the cache lacks may be one that the checkpoint doesn't have, or one 
 fetched. Reading the second as the first would give a wrong result, so the two are kept apart.
 """
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,7 +15,7 @@ from typing import Any, TypedDict
 from minibert.base import layout
 from minibert.base.files import PathLike, finish_saving, staged_folder
 from minibert.base.layout import SETTINGS_FILES, TOKENIZER_FILES, WEIGHTS_FILES
-from minibert.errors import CheckpointError, first_line
+from minibert.errors import CheckpointError, InputError, first_line
 
 MODULE_FOLDERS = "[0-9]_*/"  # as sentence-transformers names them
 TIMEOUT = 30  # seconds for the Hub's first answer
@@ -39,6 +40,8 @@ def take_hub_options(arguments: dict[str, Any]) -> dict[str, Any]:
 def locate(name: PathLike, needs: Sequence[str], subfolder: str | None = None, **hub: Any) -> Path:
     """The folder of a checkpoint. It holds each of the `needs` that the checkpoint has, or for
     WEIGHTS_FILES the first."""
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"the name is {name!r:.60}; give a checkpoint's folder or Hub name")
     path, prefix = Path(name), f"{subfolder.strip('/')}/" if subfolder else ""
     if path.is_dir():
         finish_saving(path)
@@ -80,7 +83,8 @@ def download(name: str, folder: PathLike, revision: str | None = None) -> None:
 def _patterns(prefix: str) -> list[str]:
     """Everything but the weights. These are small, and are fetched together, so that a
     checkpoint that one command has cached works offline in every other."""
-    return [prefix + inner + file for inner in ("", MODULE_FOLDERS) for file in SETTINGS_FILES]
+    files = [*SETTINGS_FILES, "vocab.json", "merges.txt"]  # BPE from before tokenizer.json
+    return [prefix + inner + file for inner in ("", MODULE_FOLDERS) for file in files]
 
 
 def _cached_snapshot(name: str, prefix: str, hub: dict[str, Any]) -> Path | None:

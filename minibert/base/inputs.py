@@ -8,8 +8,10 @@ An attention mask is 1 or True where attention is allowed. It has one of these s
 As in transformers, a 4-D mask of floats may instead hold 0 for yes and -inf for no.
 """
 
+from typing import cast
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.jit import is_tracing  # type: ignore[attr-defined]
 
 from minibert.config import BertConfig
@@ -20,6 +22,8 @@ MINUS_INFINITY = -1000  # people write -1e4, -1e9 or the lowest float for it
 
 def pairwise_mask(mask: Tensor | None, hidden: Tensor) -> Tensor:
     """Any mask for `hidden`, [B, S, H], as booleans of shape [B, 1, S, S]."""
+    if _is_packed(mask):
+        return cast(Tensor, mask)
     batch, length = hidden.shape[:2]
     mask = hidden.new_ones(1, 1, 1, 1, dtype=torch.bool) if mask is None else _allowed(mask)
     if mask.dim() == 2:
@@ -31,6 +35,24 @@ def real_tokens(mask: Tensor) -> Tensor:
     """Any mask as booleans of shape [B, S]. Padding is what no token may look at."""
     mask = _allowed(mask)
     return mask if mask.dim() == 2 else mask.flatten(1, -2).any(dim=1)
+
+
+def zero_padding(hidden: Tensor, mask: Tensor) -> Tensor:
+    """`hidden`, [B, S, H], with zeros at padding."""
+    return hidden if _is_packed(mask) else hidden.masked_fill(~real_tokens(mask)[:, :, None], 0)
+
+
+def pool(pooler: nn.Module | None, hidden: Tensor, mask: Tensor) -> Tensor | None:
+    """A pooler that was written for transformers takes no mask."""
+    if pooler is None:
+        return None
+    takes_mask = type(pooler).forward.__code__.co_argcount > 2
+    return pooler(hidden, real_tokens(mask)) if takes_mask else pooler(hidden)
+
+
+def _is_packed(mask: object) -> bool:
+    """After optimize(), the rows have no padding, and `Sentences` stands in place of a mask."""
+    return mask is not None and not isinstance(mask, Tensor) and hasattr(mask, "lengths")
 
 
 def _allowed(mask: Tensor) -> Tensor:
@@ -66,10 +88,10 @@ def check_inputs(
     if is_tracing() or torch.compiler.is_exporting():  # comparing sizes would fix them
         return
     batch, length = given.shape[:2]
-    if length == 0 or (position_ids is None and length > config.max_position_embeddings):
+    if length == 0 or (position_ids is None and length > config.longest_input):
         raise InputError(
             f"the input has {length} tokens, but this model reads 1 to "
-            f"{config.max_position_embeddings}; use a task class, which reads long text in "
+            f"{config.longest_input}; use a task class, which reads long text in "
             "windows, or tokenize with truncation=True"
         )
     shared = [(1, length), (length,)]  # one row of these may serve the whole batch
@@ -96,7 +118,7 @@ def check_words_scored(config: BertConfig, count: int) -> None:
     if not is_tracing() and count != config.vocab_size:
         raise InputError(
             f"the embeddings have {config.vocab_size} tokens, but the head scores {count}; "
-            "call resize_token_embeddings on the whole model, not on its .bert"
+            "call resize_token_embeddings on the whole model, not on a part"
         )
 
 

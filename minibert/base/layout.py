@@ -65,6 +65,8 @@ def lacking(name: object, what: str, files: Iterable[str]) -> CheckpointError:
                 f"{name} is a {kind} checkpoint, with no {what}; convert it to PyTorch, or "
                 "choose another"
             )
+    if "adapter_config.json" in files:
+        return CheckpointError(f"{name} is an adapter; load it with peft's PeftModel, on its base")
     inner = [file.rpartition("/")[0] for file in files if file.rpartition("/")[2] in WEIGHTS_FILES]
     remedy = "give a checkpoint's folder or Hub name"
     if any(inner):

@@ -2,6 +2,8 @@
 
 import inspect
 import re
+from collections.abc import Container, Iterable
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -9,7 +11,7 @@ from torch import Tensor, nn
 
 from minibert.base import hub, layout
 from minibert.base.arguments import NO_EFFECT, refuse_unsupported
-from minibert.base.checkpoint import ALIASES, modern_name, read_weights
+from minibert.base.checkpoint import modern_name, read_weights
 from minibert.base.files import PathLike
 from minibert.base.initialization import DeferredInitialization
 from minibert.base.options import choose_device
@@ -20,20 +22,8 @@ from minibert.errors import CheckpointError, InputError
 if TYPE_CHECKING:
     from minibert.base.pretrained import BertPreTrainedModel, Model
 
-# These three name their head "classifier", so only the config tells their checkpoints apart.
-CLASSIFIERS = {
-    "BertForSequenceClassification",
-    "BertForTokenClassification",
-    "BertForMultipleChoice",
-}
-# BERT's own weights. Any other is a user's, and may be new.
-BODY = re.compile(
-    r"(embeddings\.((word|position|token_type)_embeddings|LayerNorm)"
-    r"|encoder\.layer\.(?P<layer>\d+)\.(attention\.self\.(query|key|value)|intermediate\.dense"
-    r"|(attention\.)?output\.(dense|LayerNorm)))\.(weight|bias)"
-)
-HEAD = re.compile(r"(pooler\.dense|cls\.(predictions|seq_relationship)(\..+)?)\.(weight|bias)")
-LAST_LAYER = re.compile(r"(classifier|qa_outputs)\.(weight|bias)")  # stock only in a stock class
+# These may all name their head "classifier", so only the config tells their checkpoints apart.
+CLASSIFIERS = re.compile(r"For(SequenceClassification|TokenClassification|MultipleChoice|Question)")
 
 
 def load_model(
@@ -48,33 +38,48 @@ def load_model(
     any_sizes: bool,
 ) -> "Model":
     device, hub_options = _device(device_map), hub.take_hub_options(options)
-    in_file = read_config(name, **hub_options)
     given = None if config is None else _as_config(kind, config)
-    saved = (given or kind.config_class).from_saved(in_file, name)
-    config, keywords = _share_options(kind, given or saved, arguments, options)
+    in_file = read_config(name, may_be_absent=given is not None, **hub_options)
+    saved = (
+        given if given and not in_file else (given or kind.config_class).from_saved(in_file, name)
+    )
+    config, keywords = _share_options(kind, given or saved, bool(given), arguments, options)
     new_head |= config._labels_were_set or config.id2label != saved.id2label
 
     folder = hub.locate(name, layout.WEIGHTS_FILES, **hub_options)
     weights = read_weights(folder)
-    config, dtype = _settle_ties(config, weights), _dtype(dtype, in_file, weights)
     depth = saved.num_hidden_layers
-    if _is_stock(kind) and any(key.startswith(f"encoder.layer.{depth}.") for key in weights):
+    too_deep = [key for key in weights if re.search(rf"\blayers?\.{depth}\.", key)]
+    if too_deep and _is_stock(kind):
         raise CheckpointError(
-            f"{name} has weights for encoder.layer.{depth}, past the num_hidden_layers of its "
-            "config.json; fix the config"
+            f"{name} has the weight {too_deep[0]}, past the number of layers in its config.json; "
+            "fix the config"
         )
-    inherited = {each.__name__ for each in kind.__mro__}
-    if CLASSIFIERS & inherited and CLASSIFIERS.intersection(saved.architectures or []) - inherited:
+    ours = set(CLASSIFIERS.findall(" ".join(x.__name__ for x in kind.__mro__ if _is_stock(x))))
+    if ours and set(CLASSIFIERS.findall(" ".join(saved.architectures or []))) - ours:
         weights = {key: t for key, t in weights.items() if not key.startswith("classifier.")}
 
-    with torch.device("cpu"), DeferredInitialization() as initialization:
-        model = kind(config, *arguments, **keywords)
+    def build(config: BertConfig) -> "Model":
+        with torch.device("cpu"), initialization:
+            return kind(config, *arguments, **keywords)
+
+    initialization, dtype = DeferredInitialization(), _dtype(dtype, in_file, weights)
+    model = build(config)
+    if _decoder_is_stored_apart(model, weights):  # as in transformers, whatever the config says
+        model = build(config.overridden(tie_word_embeddings=False))
     missing = _assign(model, weights, dtype)
-    pooler = {"pooler.dense.weight", "pooler.dense.bias"}
-    if "BertModel" in inherited and pooler <= missing.keys() - weights.keys():
-        model.base_model.pooler = None
+    roles = _roles(model, missing)
+    pooler = [key for key in missing if key.startswith("pooler.") and roles[key] == "head"]
+    is_wanted = new_head or keywords.get("add_pooling_layer")
+    if len(pooler) == 2 and all(missing[key] is None for key in pooler):  # of a bare BertModel
+        model.base_model.pooler = model.base_model.pooler if is_wanted else None
         missing = {key: x for key, x in missing.items() if key not in pooler}
-    _check_missing(model, missing, new_head, any_sizes, str(name))
+    if config.num_labels != saved.num_labels:  # so a user's own last layer must be new too
+        state = model.state_dict()
+        roles |= {
+            x: "head" for x in roles if roles[x] == "own" and config.num_labels in state[x].shape
+        }
+    _check_missing(model, missing, roles, new_head, any_sizes, str(name))
     initialization.finish()
     model.loaded_from, model.name_or_path = folder.resolve(), str(name)
     return model.to(device, dtype).eval()
@@ -89,22 +94,28 @@ def _as_config(kind: "type[Model]", config: Any) -> BertConfig:
 
 
 def _share_options(
-    kind: "type[Model]", config: BertConfig, arguments: tuple[Any, ...], options: dict[str, Any]
+    kind: "type[Model]",
+    config: BertConfig,
+    is_given: bool,
+    arguments: tuple[Any, ...],
+    options: dict[str, Any],
 ) -> tuple[BertConfig, dict[str, Any]]:
-    """The config with its overrides, and the keywords for the constructor."""
+    """A copy of the config with its overrides, and the keywords for the constructor."""
     signature = inspect.signature(kind.__init__)
     keywords = {name: x for name, x in options.items() if name in signature.parameters}
+    others = {name: x for name, x in options.items() if name not in keywords}
     overrides = config.take_overrides(options)
-    rest = {name: x for name, x in options.items() if name not in keywords}
+    rest = {name: x for name, x in others.items() if name not in overrides}
     if any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
-        keywords |= {name: x for name, x in rest.items() if name not in NO_EFFECT}
+        passed = others if is_given else rest  # as in transformers
+        keywords |= {name: x for name, x in passed.items() if name not in NO_EFFECT}
     else:
         refuse_unsupported(rest)
     try:
         signature.bind(None, config, *arguments, **keywords)
     except TypeError as error:
         raise InputError(f"cannot build a {kind.__name__}: {error}") from error
-    return config.overridden(**overrides) if overrides else config, keywords
+    return config.overridden(**overrides), keywords
 
 
 def _device(device_map: Any) -> torch.device:
@@ -127,23 +138,22 @@ def _dtype(dtype: Any, in_file: dict[str, Any], weights: dict[str, Tensor]) -> t
     return found
 
 
-def _settle_ties(config: BertConfig, weights: dict[str, Tensor]) -> BertConfig:
-    """Store each weight under the names that the model will ask for. As in transformers, a decoder
-    that differs from the embeddings is kept, whatever the config says."""
-    if not config.tie_word_embeddings:
-        # The decoder's bias is then its own. Like transformers, take a missing one for zeros.
-        first, second = "cls.predictions.bias", "cls.predictions.decoder.bias"
-        if (stored := weights.get(first, weights.get(second))) is not None:
-            weights.setdefault(first, torch.zeros_like(stored))
-            weights.setdefault(second, torch.zeros_like(stored))
-        return config
-    pairs = [(a, b) for a, b in ALIASES.items() if a in weights or b in weights]
-    for a, b in pairs:
-        stored = weights[a if a in weights else b]
-        weights[a], weights[b] = stored, weights.get(b, stored)
-    if all(weights[a].is_set_to(weights[b]) or weights[a].equal(weights[b]) for a, b in pairs):
-        return config
-    return config.overridden(tie_word_embeddings=False)
+def _decoder_is_stored_apart(model: "BertPreTrainedModel", weights: dict[str, Tensor]) -> bool:
+    """A tied weight may be stored under either name. Fill in the other, and compare the two."""
+    if (decoder := model.get_output_embeddings()) is None:
+        return False
+    state, differs = model.state_dict(keep_vars=True), False
+    for parameter in decoder.parameters():
+        names = [name for name, x in state.items() if x is parameter]
+        stored = [x for name in names if (x := _stored(model, name, weights)) is not None]
+        weights |= {x: stored[0] for x in names if stored and _stored(model, x, weights) is None}
+        differs |= not all(x.is_set_to(stored[0]) or x.equal(stored[0]) for x in stored)
+    if not model.config.tie_word_embeddings and (shared := getattr(model, "shared_bias", None)):
+        # The two biases are then apart. Like transformers, take a missing one for zeros.
+        names = [shared, f"{model.decoder_path}.bias"]
+        for stored_bias in [weights[name] for name in names if name in weights]:
+            weights |= {x: torch.zeros_like(stored_bias) for x in names if x not in weights}
+    return differs
 
 
 def _assign(
@@ -155,7 +165,7 @@ def _assign(
     for name, own in model.state_dict(keep_vars=True).items():
         if own in filled:  # a tied weight
             continue
-        stored = next((weights[key] for _, key in _owners(model, name) if key in weights), None)
+        stored = _stored(model, name, weights)
         is_float = own.is_floating_point()
         if stored is None or (stored.shape, stored.is_floating_point()) != (own.shape, is_float):
             if stored is not None or isinstance(own, nn.Parameter):
@@ -169,30 +179,36 @@ def _assign(
     return missing
 
 
-def _owners(model: Any, name: str) -> list[tuple[Any, str]]:
-    """The models that hold a tensor, from the outside in, and its name in each one's checkpoint.
+def _stored(model: nn.Module, name: str, weights: dict[str, Tensor]) -> Tensor | None:
+    """A checkpoint may have the "bert." prefix or not, and a user's class any other."""
+    for owner, key in _owners(model, name):
+        for each in (modern_name(key), f"{owner.base_model_prefix}.{modern_name(key)}"):
+            if each in weights:
+                return weights[each]
+    return None
 
-    So a BertModel is loaded under whatever attribute a user's class keeps it.
-    """
+
+def _owners(module: Any, name: str) -> list[tuple[Any, str]]:
+    """The models that hold a tensor, from the outside in, and its name within each."""
     parts, owners = name.split("."), []
     for depth, part in enumerate(parts):
-        if hasattr(model, "base_model_prefix"):
-            owners.append((model, modern_name(".".join(parts[depth:]))))
-        model = getattr(model, part, None)
+        if hasattr(type(module), "base_model_prefix"):
+            owners.append((module, ".".join(parts[depth:])))
+        module = getattr(module, part, None)
     return owners
 
 
 def _check_missing(
     model: "BertPreTrainedModel",
     missing: dict[str, Tensor | None],
+    roles: dict[str, str],
     new_head: bool,
     any_sizes: bool,
     source: str,
 ) -> None:
-    roles = {name: _role(model, name) for name in missing}
     for name, stored in missing.items():
         role = roles[name]
-        if (new_head and role != "body") or (any_sizes and stored is not None):
+        if (new_head and role == "head") or (any_sizes and stored is not None):
             continue
         if stored is not None:
             raise CheckpointError(
@@ -201,7 +217,9 @@ def _check_missing(
                 "ignore_mismatched_sizes=True to train it anew"
             )
         if role == "body":
-            raise CheckpointError(f"{source} lacks the weight {name}; download or save it again")
+            raise CheckpointError(
+                f"{source} lacks the weight {name}; use its own config, or fetch it again"
+            )
         # Only heads read the pooler. If a user's own head is new, the pooler may be new with it.
         if role == "head" and not ("pooler." in name and "own" in roles.values()):
             raise CheckpointError(
@@ -211,15 +229,28 @@ def _check_missing(
             )
 
 
-def _role(model: nn.Module, name: str) -> str:
-    """Whether a weight is of BERT's body, of a stock head, or the user's own."""
-    for owner, key in _owners(model, name):
-        if match := BODY.fullmatch(key):
-            return "body" if int(match["layer"] or 0) < owner.config.num_hidden_layers else "own"
-        is_stock_head = any(each.__module__ == "minibert.heads" for each in type(owner).__mro__)
-        if HEAD.fullmatch(key) or (is_stock_head and LAST_LAYER.fullmatch(key)):
-            return "head"
-    return "own"
+def _roles(model: nn.Module, names: Iterable[str]) -> dict[str, str]:
+    """Whether each weight is of a stock body, of a stock head, or the user's own."""
+
+    @cache
+    def stock_names(owner: Any) -> Container[str]:
+        """Those of the nearest stock class that the owner is built on."""
+        for kind in filter(_is_stock, type(owner).__mro__):
+            if "forward" in {
+                name for each in kind.__mro__ if _is_stock(each) for name in vars(each)
+            }:
+                with torch.device("meta"), DeferredInitialization():
+                    return kind(owner.config).state_dict().keys()
+        return ()
+
+    def role(name: str) -> str:
+        owner, key = _owners(model, name)[-1]
+        if key in stock_names(owner):
+            return "body" if owner.base_model is owner and "pooler." not in key else "head"
+        blocks = [x for path, x in owner.named_modules() if path and key.startswith(f"{path}.")]
+        return "head" if any(type(x).__module__ == "minibert.heads" for x in blocks) else "own"
+
+    return {name: role(name) for name in names}
 
 
 def _is_stock(kind: type) -> bool:

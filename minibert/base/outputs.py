@@ -120,7 +120,7 @@ class Requested:
         return output if self.return_dict else output.to_tuple()  # type: ignore[return-value]
 
     @contextmanager
-    def recording(self, encoder: Any) -> Iterator[tuple[list[Tensor], list[Tensor]]]:
+    def recording(self, bert: Any) -> Iterator[tuple[list[Tensor], list[Tensor]]]:
         """Two lists that grow within the block: what each layer is given, and the attention
         weights. Hooks fill them, so that no block, ours or a user's, needs an argument for it."""
         inputs: list[Tensor] = []
@@ -128,7 +128,7 @@ class Requested:
         if not (self.hidden_states or self.attentions):
             yield inputs, weights
             return
-        modules, thread = dict(encoder.named_modules()), threading.get_ident()
+        modules, thread = dict(list(bert.named_modules())[1:]), threading.get_ident()
         if any(each._compiled_call_impl or hasattr(each, "_orig_mod") for each in modules.values()):
             raise InputError(
                 "a block that is compiled on its own ignores hooks, so it gives no hidden states "
@@ -144,12 +144,16 @@ class Requested:
                 weights.append(output[1])
 
         with ExitStack() as hooks:
-            for layer in set(encoder.layer) if self.hidden_states else ():  # some may be shared
+            for layer in set(bert.layers_in_order() if self.hidden_states else ()):  # may be shared
                 hooks.enter_context(layer.register_forward_pre_hook(keep_input, with_kwargs=True))
             for name, module in modules.items():
-                if self.attentions and name.endswith("attention.self"):
+                if self.attentions and is_attention(name, module):
                     hooks.enter_context(module.register_forward_hook(keep_weights))
             yield inputs, weights
+
+
+def is_attention(path: str, module: nn.Module) -> bool:
+    return path.endswith("attention.self") or hasattr(module, "attend")
 
 
 def _or(given: bool | None, default: bool) -> bool:

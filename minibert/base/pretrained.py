@@ -28,6 +28,7 @@ class BertPreTrainedModel(Recomputing, KnownToTrainer):
 
     config_class: ClassVar[type[BertConfig]] = BertConfig
     base_model_prefix = "bert"  # the attribute under which a head keeps its BertModel
+    body_class: ClassVar[Any] = None  # a relative's class in place of that BertModel
     loaded_from: Path | None = None  # the checkpoint's folder
     _tied_weights_keys: ClassVar[Mapping[str, str]] = {}  # {name: the name whose weight it shares}
 
@@ -36,11 +37,14 @@ class BertPreTrainedModel(Recomputing, KnownToTrainer):
     main_input_name = "input_ids"
     _keys_to_ignore_on_save = None
 
-    def __init__(self, config: BertConfig) -> None:
+    def __init__(self, config: BertConfig, *for_subclass: Any, **also: Any) -> None:
         super().__init__()
-        if not isinstance(config, BertConfig):
+        kind, is_ours = self.config_class, type(self).__module__.startswith("minibert.")
+        if not isinstance(config, BertConfig) or (
+            is_ours and config.stock_type() != kind.stock_type()
+        ):
             raise InputError(
-                f"a model is built from minibert's BertConfig, not from a {type(config)}; "
+                f"{type(self).__name__} needs a {kind.__name__}, not a {type(config)}; "
                 "import the config from minibert, and load a checkpoint with from_pretrained"
             )
         self.config = config
@@ -53,11 +57,6 @@ class BertPreTrainedModel(Recomputing, KnownToTrainer):
             inner = (x.base_model for x in self.children() if isinstance(x, BertPreTrainedModel))
             bert = next(inner, self)
         return cast("BertModel", bert)
-
-    @property
-    def architecture(self) -> str:
-        """The class name that a saved config.json holds."""
-        return type(self).__name__
 
     @property
     def device(self) -> torch.device:
@@ -101,7 +100,8 @@ class BertPreTrainedModel(Recomputing, KnownToTrainer):
 
     def set_input_embeddings(self, embeddings: nn.Embedding) -> None:
         self.base_model.embeddings.word_embeddings = embeddings
-        self.config.vocab_size = self.base_model.config.vocab_size = embeddings.num_embeddings
+        size = getattr(embeddings, "num_embeddings", self.config.vocab_size)
+        self.config.vocab_size = self.base_model.config.vocab_size = size
         self.tie_weights()
 
     def get_output_embeddings(self) -> nn.Linear | None:
@@ -171,7 +171,9 @@ class BertPreTrainedModel(Recomputing, KnownToTrainer):
         if is_main_process:
             if isinstance(decoder := self.get_output_embeddings(), nn.Linear):
                 check_words_scored(self.config, len(decoder.weight))
-            config = self.config.overridden(architectures=[self.architecture])
+            # optimize() puts in subclasses, which are no architectures of their own.
+            kind = next(x for x in type(self).__mro__ if "minibert.speed" not in x.__module__)
+            config = self.config.overridden(architectures=[kind.__name__])
             came_from_it = self.loaded_from == Path(folder).resolve()
             write_checkpoint(folder, config, saved_tensors(self, state_dict), came_from_it)
 

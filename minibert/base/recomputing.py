@@ -24,7 +24,9 @@ class Recomputing(nn.Module):
     ) -> None:
         self.gradient_checkpointing_disable()
         self.checkpoint_every = every_n_layers
-        for layer in self._layers()[::every_n_layers]:
+        models = [x for x in self.modules() if isinstance(x, Recomputing)]
+        layers = dict.fromkeys(layer for model in models for layer in model.layers_in_order())
+        for layer in list(layers)[::every_n_layers]:
             layer.forward = partial(_recomputed, layer, vars(layer).get("forward"))
 
     def gradient_checkpointing_disable(self) -> None:
@@ -43,10 +45,11 @@ class Recomputing(nn.Module):
     activation_checkpointing_disable = gradient_checkpointing_disable
     is_activation_checkpointing = is_gradient_checkpointing
 
-    def _layers(self) -> list[nn.Module]:
-        """Each once, though some may be shared."""
-        stacks = [x for name, x in self.named_modules() if name.endswith("encoder.layer")]
-        return list(dict.fromkeys(layer for stack in stacks for layer in stack.children()))
+    def layers_in_order(self) -> list[nn.Module]:
+        """The encoder's layers as they run. One that is shared comes several times."""
+        model: Any = self
+        bert = model.base_model
+        return list(model.encoder.layer) if bert is model else bert.layers_in_order()
 
 
 def _recomputed(layer: nn.Module, patched: Any, *args: Any, **options: Any) -> Any:

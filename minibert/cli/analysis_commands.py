@@ -45,8 +45,8 @@ def add_commands(commands: Any) -> None:
 
 def explain(args: Args) -> None:
     """Follow one input through BERT, step by step, with the real numbers."""
-    has_mask = "[MASK]" in f"{args.text} {args.pair}"
-    loaded = _load(args, "BertForMaskedLM" if has_mask else "BertModel")
+    has_mask = any(mask in f"{args.text} {args.pair}" for mask in ("[MASK]", "<mask>"))
+    loaded = _load(args, "AutoModelForMaskedLM" if has_mask else "AutoModel")
     print(minibert.explain(*loaded, args.text, args.pair, layer=args.layer))
 
 
@@ -83,7 +83,7 @@ def parity(args: Args) -> int:
     return 0 if report.passed else 1
 
 
-def _load(args: Args, class_name: str = "BertModel") -> tuple[Any, Any]:
+def _load(args: Args, class_name: str = "AutoModel") -> tuple[Any, Any]:
     device = choose_device(args.device)
     model = getattr(minibert, class_name).from_pretrained(args.model).to(device)
-    return model, minibert.BertTokenizer.from_pretrained(args.model)
+    return model, minibert.AutoTokenizer.from_pretrained(args.model)

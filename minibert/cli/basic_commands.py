@@ -9,7 +9,7 @@ from minibert.base.files import check_writable, finish_saving
 from minibert.base.terminal import json_line, printable, table
 from minibert.cli.arguments import Args, add_command, add_input, add_json, add_model
 from minibert.cli.rows import Input, Row
-from minibert.config import BertConfig
+from minibert.family.auto import AutoConfig
 
 
 def add_commands(commands: Any) -> None:
@@ -29,11 +29,11 @@ def add_commands(commands: Any) -> None:
 
 def tokenize(args: Args) -> None:
     """Show the pieces, ids, segments and offsets of a text or a pair."""
-    from minibert.tokenizer import BertTokenizer
+    from minibert.tokenizer import AutoTokenizer
 
     given = [] if args.text is None else [Row(1, args.text, args.pair, is_argument=True)]
     blocks = Input.of(args, given, pairs="maybe").blocks()
-    tokenizer = BertTokenizer.from_pretrained(args.model)
+    tokenizer = AutoTokenizer.from_pretrained(args.model)
     for block in blocks:
         for row in block:
             _print_pieces(tokenizer, row, args.json)
@@ -68,6 +68,6 @@ def download(args: Args) -> None:
         layout.refuse_to_overwrite(folder)
     where = {"revision": args.revision}
     subfolder = layout.model_subfolder(hub.locate(args.name, ["modules.json"], **where))
-    BertConfig.from_pretrained(args.name, subfolder=subfolder, **where)  # is it a BERT at all?
+    AutoConfig.from_pretrained(args.name, subfolder=subfolder, **where)  # can we run it at all?
     hub.download(args.name, folder, args.revision)
     print(printable(str(folder)))

@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from minibert.errors import InputError
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import Tokenizer
 from minibert.tokenizer.rows import frame, share_room, slide
 
 QUESTION_TOKENS = 64
@@ -42,9 +42,14 @@ class Window(NamedTuple):
 
 @dataclass(frozen=True)
 class Windower:
-    tokenizer: BertTokenizer
+    tokenizer: Tokenizer
     max_length: int
     truncate: bool = False  # keep only what the first window holds
+
+    @property
+    def pair_room(self) -> int:
+        """How many tokens of text a pair's row holds."""
+        return self.max_length - self.tokenizer.num_special_tokens_to_add(pair=True)
 
     def row(self, *texts: list[int]) -> Window:
         """The window of a text or a pair that is known to fit."""
@@ -58,7 +63,7 @@ class Windower:
 
     def pair(self, first: list[int], second: list[int]) -> list[Window]:
         """A short text stands whole beside each window of the other. Two long ones go in step."""
-        sizes = share_room([len(first), len(second)], self.max_length - 3, "longest_first")
+        sizes = share_room([len(first), len(second)], self.pair_room, "longest_first")
         firsts, seconds = self._cover(len(first), sizes[0]), self._cover(len(second), sizes[1])
         count = max(len(firsts), len(seconds))
         windows = []
@@ -76,14 +81,14 @@ class Windower:
         step: int = QUESTION_STEP,
     ) -> list[Window]:
         """The whole question beside each window of the context."""
-        longest = min(longest, self.max_length - 4)
+        longest = min(longest, self.pair_room - 1)
         if len(question) > longest and not self.truncate:
             raise InputError(
                 f"the question has {len(question)} tokens, and the limit is {longest}; "
                 "shorten it, raise max_question_length or ask for truncation"
             )
         question = question[:longest]
-        room = self.max_length - 3 - len(question)
+        room = self.pair_room - len(question)
         overlap = max(room - step, room // 4)  # even a small window must not cut every answer
         covering = self._cover(len(context), room, overlap)
         return [self._window([question, context[span]], span, own) for span, own in covering]
@@ -101,7 +106,8 @@ class Windower:
         return [(span, slice(*own)) for span, own in zip(spans, pairwise(borders), strict=True)]
 
     def _window(self, texts: list[list[int]], span: slice, own: slice) -> Window:
-        ids = frame(texts, [self.tokenizer.cls_token_id], [self.tokenizer.sep_token_id])
-        has_segments = "token_type_ids" in self.tokenizer.model_input_names
+        tokenizer = self.tokenizer
+        ids = frame(texts, [tokenizer.cls_token_id], [tokenizer.sep_token_id], tokenizer.separators)
+        has_segments = tokenizer.second_segment and "token_type_ids" in tokenizer.model_input_names
         first_length = len(texts[0]) + 2 if has_segments else len(ids)
         return Window(ids, first_length, span, own, len(ids) - 1 - len(texts[-1]) - span.start)

@@ -15,6 +15,7 @@ replacement.py   the base of the modules below
 packed.py        layers and a model that skip padding
 heads.py         heads that skip the rows they don't read
 attention.py     attention on packed rows
+distances.py     what the distance between two tokens adds to their score
 buckets.py       the same in length buckets, for AMD processors with AVX-512
 graphs.py        CUDA graphs, for small batches on a GPU
 frozen.py        layers on frozen weights, in float32, bfloat16 or float16

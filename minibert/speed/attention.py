@@ -4,68 +4,112 @@ Every kernel takes a query, key and value of shape [T, N, D], and returns that s
 filler rows after the last sentence. Their result means nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from minibert.packing import Sentences
+from minibert.speed.distances import Distances
 
-Kernel = Callable[[Tensor, Tensor, Tensor, Sentences, float], Tensor]
+Kernel = Callable[[Tensor, Tensor, Tensor, Sentences, float, Distances | None], Tensor]
 # With gradients on a CPU, one masked call beats a call for each length up to this many tokens.
 MASKED_UP_TO = 96
+BAND = 128  # queries at a time, where a token looks only within a window
 
 
-def fused(query: Tensor, key: Tensor, value: Tensor, rows: Sentences, dropout: float) -> Tensor:
-    """torch's fused kernel, which works anywhere and has gradients."""
-    # Many small calls are slow on a GPU, and anywhere if each one builds a graph for autograd.
-    calls_are_slow = not query.is_cpu or (query.requires_grad and rows.lengths[0] <= MASKED_UP_TO)
-    if calls_are_slow and len(rows.runs) > 1 and len(query) == sum(rows.lengths):
-        return _block_diagonal(query, key, value, rows, dropout)
-    # Sentences of one length form a rectangle with no padding, so they need no mask.
-    sizes = [count * length for count, length in rows.runs]
-    if sizes == [len(query)]:
-        return _rectangle(rows.runs[0], query, key, value, dropout)
-    q, k, v = (x.split([*sizes, len(x) - sum(sizes)]) for x in (query, key, value))
-    runs = zip(rows.runs, q, k, v, strict=False)  # the last part is the filler rows
-    return torch.cat([*(_rectangle(*run, dropout) for run in runs), v[-1]])
-
-
-def _rectangle(
-    shape: tuple[int, int],
+def fused(
     query: Tensor,
     key: Tensor,
     value: Tensor,
+    rows: Sentences,
     dropout: float,
-    mask: Tensor | None = None,
+    distances: Distances | None = None,
 ) -> Tensor:
-    _, heads, size = query.shape
-    q, k, v = (x.view(*shape, heads, size).transpose(1, 2) for x in (query, key, value))
+    """torch's fused kernel, which works anywhere and has gradients."""
+    longest = rows.lengths[0] if rows.lengths else 0
+    width = min(longest, BAND + 2 * distances.window) if distances and distances.window else longest
+    added = distances.square(width, rows, query.dtype) if distances else None
+    # Many small calls are slow on a GPU, and anywhere if each one builds a graph for autograd.
+    calls_are_slow = not query.is_cpu or (query.requires_grad and longest <= MASKED_UP_TO)
+    is_ragged = len(rows.runs) > 1 and len(query) == sum(rows.lengths)
+    if calls_are_slow and is_ragged and width == longest:
+        return _block_diagonal(query, key, value, rows, dropout, added)
+
+    def attend(run: tuple[int, int], *inputs: Tensor) -> Tensor:
+        """Sentences of one length form a rectangle with no padding, so they need no mask."""
+        length = run[1]
+        if added is not None and length > width:
+            return _banded(run, inputs, dropout, added)
+        return _rectangle(run, inputs, dropout, _corner(added, length))
+
+    sizes = [count * length for count, length in rows.runs]
+    if sizes == [len(query)]:
+        return attend(rows.runs[0], query, key, value)
+    q, k, v = (x.split([*sizes, len(x) - sum(sizes)]) for x in (query, key, value))
+    runs = zip(rows.runs, q, k, v, strict=False)  # the last part is the filler rows
+    return torch.cat([*(attend(*run) for run in runs), v[-1]])
+
+
+def _corner(added: Tensor | None, length: int) -> Tensor | None:
+    return None if added is None else added[None, :, :length, :length]
+
+
+def _by_head(shape: tuple[int, int], inputs: Iterable[Tensor]) -> list[Tensor]:
+    return [x.view(*shape, *x.shape[1:]).transpose(1, 2) for x in inputs]  # [B, N, S, D]
+
+
+def _rectangle(
+    shape: tuple[int, int], inputs: Iterable[Tensor], dropout: float, mask: Tensor | None
+) -> Tensor:
+    q, k, v = _by_head(shape, inputs)
     context = functional.scaled_dot_product_attention(q, k, v, mask, dropout)
     return context.transpose(1, 2).flatten(0, 1)
 
 
+def _banded(
+    shape: tuple[int, int], inputs: Iterable[Tensor], dropout: float, added: Tensor
+) -> Tensor:
+    """Each band of queries meets only the keys within its window, so time grows with the length."""
+    q, k, v = _by_head(shape, inputs)
+    length, window, parts = shape[1], (added.shape[1] - BAND) // 2, []
+    for start in range(0, length, BAND):
+        first, stop = max(start - window, 0), min(start + BAND, length)
+        keys = slice(first, min(stop + window, length))
+        mask = added[None, :, start - first : stop - first, : keys.stop - first]
+        band = q[:, :, start:stop], k[:, :, keys], v[:, :, keys]
+        parts.append(functional.scaled_dot_product_attention(*band, mask, dropout).transpose(1, 2))
+    return torch.cat(parts, dim=1).flatten(0, 1)
+
+
 def _block_diagonal(
-    query: Tensor, key: Tensor, value: Tensor, rows: Sentences, dropout: float
+    query: Tensor, key: Tensor, value: Tensor, rows: Sentences, dropout: float, added: Tensor | None
 ) -> Tensor:
     index, mask = rows.block_diagonal
     count, _, width, _ = mask.shape
-    q, k, v = (
+    if added is not None:  # it depends only on distances, so it fits wherever a sentence stands
+        mask = added.where(mask, torch.finfo(added.dtype).min)
+    inputs = (
         x.new_zeros(count * width, *x.shape[1:]).index_copy_(0, index, x)
         for x in (query, key, value)
     )
-    return _rectangle((count, width), q, k, v, dropout, mask).index_select(0, index)
+    return _rectangle((count, width), inputs, dropout, mask).index_select(0, index)
 
 
 def variable_length(
-    query: Tensor, key: Tensor, value: Tensor, rows: Sentences, dropout: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    rows: Sentences,
+    dropout: float,
+    distances: Distances | None = None,
 ) -> Tensor:
     """FlashAttention, which reads packed sentences as they are. Unverified: it needs a GPU."""
     from torch.nn.attention.varlen import varlen_attn
 
-    if dropout or not rows.lengths:
-        return fused(query, key, value, rows, dropout)
+    if dropout or distances or not rows.lengths:
+        return fused(query, key, value, rows, dropout, distances)
     starts, longest = rows.boundaries, rows.lengths[0]
     context = varlen_attn(query, key, value, starts, starts, longest, longest)
     assert isinstance(context, Tensor)

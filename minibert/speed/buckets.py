@@ -20,6 +20,7 @@ from torch import Tensor
 from minibert.packing import Sentences
 from minibert.speed import onednn
 from minibert.speed.attention import fused
+from minibert.speed.distances import Distances
 
 # oneDNN builds and keeps a kernel for each shape that it meets, so there should be few.
 WIDTH_MULTIPLE = 16
@@ -40,7 +41,12 @@ class Bucket(NamedTuple):
 
 
 def where_faster(
-    query: Tensor, key: Tensor, value: Tensor, rows: Sentences, dropout: float
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    rows: Sentences,
+    dropout: float,
+    distances: Distances | None = None,
 ) -> Tensor:
     """An attention kernel: buckets where they win, and torch's fused kernel elsewhere."""
     tokens, heads, size = query.shape
@@ -53,13 +59,17 @@ def where_faster(
         is_too_narrow = rows.lengths[0] >= CONVOLVE_FROM and heads * size < NARROWEST_CONVOLVED
         is_faster = not (is_too_narrow or torch.is_autocast_enabled("cpu"))
     if is_faster and not (dropout or query.requires_grad):
-        return attention(query, key, value, rows.lengths)
-    return fused(query, key, value, rows, dropout)
+        widest = rows.lengths[0] + -rows.lengths[0] % WIDTH_MULTIPLE
+        added = distances.square(widest, rows, query.dtype) if distances else None
+        return attention(query, key, value, rows.lengths, added)
+    return fused(query, key, value, rows, dropout, distances)
 
 
-def attention(query: Tensor, key: Tensor, value: Tensor, lengths: list[int]) -> Tensor:
+def attention(
+    query: Tensor, key: Tensor, value: Tensor, lengths: list[int], added: Tensor | None = None
+) -> Tensor:
     """All four tensors are [T, N, D], and the three inputs are laid out alike. Rows after the
-    last sentence come out as zeros."""
+    last sentence come out as zeros. `added`, [N or 1, W, W], goes to the scores."""
     _, heads, size = query.shape
     vectors = [_head_vectors(x) for x in (query, key, value)]
     buckets = _plan(tuple(lengths), heads, query.stride(0) // size, query.dtype)
@@ -68,23 +78,33 @@ def attention(query: Tensor, key: Tensor, value: Tensor, lengths: list[int]) -> 
         q, k, v = (
             x.index_select(0, bucket.gather).view(len(bucket.bias), -1, size) for x in vectors
         )
-        found = _attend(q, k, v, bucket.bias).reshape(-1, size)
+        found = _attend(q, k, v, bucket.bias, added).reshape(-1, size)
         torch.index_select(found, 0, bucket.scatter, out=context[bucket.rows].view(-1, size))
     context[buckets[-1].rows.stop :] = 0
     return context
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
+def _attend(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor, added: Tensor | None
+) -> Tensor:
     """[G, W, D] each."""
     groups, width, size = query.shape
     if query.dtype == torch.float32 and width >= CONVOLVE_FROM:
         scaled = query.new_empty(width, groups, size)  # one pass both scales and transposes
         torch.mul(query.transpose(0, 1), size**-0.5, out=scaled)
-        weights = onednn.grouped_linear(scaled, key, bias).softmax(dim=2)  # [W, G, W]
-        return onednn.grouped_matmul(weights, value).transpose(0, 1)
+        scores = onednn.grouped_linear(scaled, key, bias)  # [W, G, W]
+        _add(scores.transpose(0, 1), added)
+        return onednn.grouped_matmul(scores.softmax(dim=2), value).transpose(0, 1)
     scores = torch.baddbmm(bias, query, key.mT, alpha=size**-0.5)  # [G, W, W]
+    _add(scores, added)
     weights = (scores.float() if width <= FLOAT_SOFTMAX_UP_TO else scores).softmax(dim=2)
     return torch.bmm(weights.to(value.dtype), value)
+
+
+def _add(scores: Tensor, added: Tensor | None) -> None:
+    if added is not None:
+        width = scores.shape[1]
+        scores.unflatten(0, (-1, len(added))).add_(added[:, :width, :width])
 
 
 def _head_vectors(x: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ def random_batch(model: BertPreTrainedModel, mask: Tensor) -> dict[str, Tensor]:
 
 def typical_inputs(model: BertPreTrainedModel) -> dict[str, Tensor]:
     """Some input rows, [T, H], for the linear layers that read a LayerNorm, by their paths."""
-    width = min(WIDTH, model.config.max_position_embeddings)
+    width = min(WIDTH, model.config.longest_input)
     lengths = torch.tensor([width // 4, width // 2, width, width]).clamp(min=1)
     batch = random_batch(model, (torch.arange(width) < lengths[:, None]).long())
     real = batch["attention_mask"].bool()

@@ -17,7 +17,8 @@ from minibert.model import BertLayer, BertModel
 from minibert.speed.calibration import random_batch
 from minibert.speed.graphs import RECORD_AT
 from minibert.speed.heads import READ_THE_CHOSEN, reading
-from minibert.speed.packed import as_padding_mask
+from minibert.speed.packed import as_padding_mask, reads_distances
+from minibert.speed.stock import is_ours
 from minibert.speed.tree import private_copy
 
 # Padding on the right, on the left and inside; two rows of one length; and a full row.
@@ -46,8 +47,9 @@ class Check:
         self.training, self.device = training, model.device
         self.repeated_layers = _repeated_layers(model.base_model)
         bert, config = model.base_model, model.config
-        limit = config.max_position_embeddings
-        mask = torch.tensor([list(map(int, row[:limit])) for row in RAGGED])
+        limit = config.longest_input
+        rows = [row for row in RAGGED if "0" not in row.strip("0") or not reads_distances(bert)]
+        mask = torch.tensor([list(map(int, row[:limit])) for row in rows])
         ragged = random_batch(model, mask)
         long = random_batch(model, torch.ones(1, min(limit, LONGEST_ROW), dtype=torch.long))
         if type(bert) is BertModel:  # a subclass may not take these calls
@@ -64,7 +66,11 @@ class Check:
         if model is not bert:
             if isinstance(model, BertForMultipleChoice):
                 ragged = {name: x[None] for name, x in ragged.items()}
-            extras = [{}, {"predict_at": chosen}] if type(model) in READ_THE_CHOSEN else [{}]
+            extras = (
+                [{}, {"predict_at": chosen}]
+                if is_ours(type(model)) and isinstance(model, READ_THE_CHOSEN)
+                else [{}]
+            )
             try:
                 for extra in extras:
                     self._add(model, Probe("the head", partial(_run_head, ragged | extra)))
@@ -155,7 +161,7 @@ def _repeated_layers(model: nn.Module) -> list[str]:
     kinds = {
         path: [settings(each) for each in module.modules()]
         for path, module in model.named_modules()
-        if type(module) is BertLayer
+        if isinstance(module, BertLayer) and is_ours(type(module))
     }
     last_of_kind = {repr(kind): path for path, kind in kinds.items()}
     return [path for path in kinds if path not in last_of_kind.values()]

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
-from minibert.base.inputs import check_inputs, pairwise_mask, real_tokens
+from minibert.base.inputs import check_inputs, pairwise_mask, pool, real_tokens
 from minibert.base.outputs import EncoderOutput, Requested
-from minibert.model import BertLayer, BertModel, BertSelfAttention
+from minibert.model import BertEmbeddings, BertEncoder, BertLayer, BertModel, BertSelfAttention
 from minibert.packing import Packing, Sentences
 from minibert.speed import attention
+from minibert.speed.distances import Distances
 from minibert.speed.frozen import linear_from
 from minibert.speed.graphs import GraphCache
 from minibert.speed.heads import Reads, rows_read, take_reads
@@ -28,24 +29,30 @@ EXACT_UP_TO = 256
 
 
 class PackedSelfAttention(Replacement, BertSelfAttention):
+    """A relative's attention may also have `angles` and `rotate`, for rotary positions; a `window`;
+    or a softmax with a `distance_bias`. Those are applied here, in place of its own `attend`."""
+
     def __init__(self, plain: BertSelfAttention) -> None:
         super().__init__(plain)
         self.kernel: attention.Kernel = attention.fused
+        self.dtype: torch.dtype | None = None  # for the kernel, if not that of its inputs
 
-    def forward(self, hidden_states: Tensor, attention_mask: Any = None) -> tuple[Tensor, Any]:
-        if not isinstance(attention_mask, Sentences):
-            return self.padded(hidden_states, attention_mask)
-        query, key, value = self.project(hidden_states)
+    def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Any) -> tuple[Tensor, Any]:
+        if not isinstance(mask, Sentences):
+            inputs = (x.float() if self.dtype else x for x in (query, key, value))
+            return super().attend(*inputs, mask)  # type: ignore[call-arg]
+        if hasattr(type(self), "rotate"):
+            own: Any = self
+            angles = mask.remember(own.theta, lambda: own.angles(mask.positions(len(query))))
+            query, key = own.rotate(query, *angles), own.rotate(key, *angles)
+            value = value.contiguous()  # a kernel takes three that are laid out alike
+        q, k, v = (x.to(self.dtype).unflatten(1, (-1, self.head_size)) for x in (query, key, value))
+        return self.run_kernel(q, k, v, mask)
+
+    def run_kernel(self, q: Tensor, k: Tensor, v: Tensor, rows: Sentences) -> tuple[Tensor, None]:
+        """[T, N, D] each -> [T, H]"""
         dropout = self.dropout.p if self.dropout.training else 0.0
-        return self.kernel(query, key, value, attention_mask, dropout).flatten(1), None
-
-    def padded(self, hidden: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        return super().forward(hidden, mask)
-
-    def project(self, hidden: Tensor) -> tuple[Tensor, ...]:
-        """[T, H] -> Q, K and V, each [T, N, D]."""
-        linears = self.query, self.key, self.value
-        return tuple(linear(hidden).unflatten(1, (-1, self.head_size)) for linear in linears)
+        return self.kernel(q, k, v, rows, dropout, Distances.of(self)).flatten(1), None
 
 
 class FusedSelfAttention(PackedSelfAttention):
@@ -60,16 +67,22 @@ class FusedSelfAttention(PackedSelfAttention):
         weights: list[Tensor] = [x.weight for x in linears]
         self.qkv = linear_from(torch.cat(weights), torch.cat(biases))
         self.heads = len(self.query.weight) // self.head_size
-        self.dtype = torch.float32  # that the kernel runs in
+        self.dtype = torch.float32
         del self.query, self.key, self.value
 
-    def padded(self, hidden: Tensor, mask: Tensor | None) -> tuple[Tensor, Tensor]:
-        query, key, value = self.qkv(hidden).float().chunk(3, dim=2)
-        return self.attend(query, key, value, pairwise_mask(mask, hidden))
+    def forward(self, hidden_states: Tensor, attention_mask: Any = None) -> tuple[Tensor, Any]:
+        qkv = self.qkv(hidden_states)
+        if not isinstance(attention_mask, Sentences):
+            query, key, value = qkv.chunk(3, dim=2)
+            return self.attend(query, key, value, pairwise_mask(attention_mask, hidden_states))
+        q, k, v = qkv.to(self.dtype).view(-1, 3, self.heads, self.head_size).unbind(1)
+        return self.run_kernel(q, k, v, attention_mask)
 
-    def project(self, hidden: Tensor) -> tuple[Tensor, ...]:
-        qkv = self.qkv(hidden).to(self.dtype)  # [T, 3H]
-        return qkv.view(-1, 3, self.heads, self.head_size).unbind(1)
+
+def reads_distances(root: nn.Module) -> bool:
+    """Whether it matters how far apart two tokens are, so that a mask's holes cannot be closed."""
+    attentions = (x for x in root.modules() if isinstance(x, BertSelfAttention))
+    return any(hasattr(x, "rotate") or Distances.of(x) for x in attentions)
 
 
 class PackedLayer(Replacement, BertLayer):
@@ -77,7 +90,10 @@ class PackedLayer(Replacement, BertLayer):
 
     def __init__(self, plain: BertLayer) -> None:
         super().__init__(plain)
-        self.attention.self = PackedSelfAttention(self.attention.self)
+        for path, module in list(self.named_modules()):
+            if isinstance(module, BertSelfAttention):
+                self.set_submodule(path, PackedSelfAttention(module))
+        self.reads_distances = reads_distances(self)
 
     def forward(
         self, hidden_states: Tensor, attention_mask: Any = None, *, read: Tensor | None = None
@@ -88,7 +104,7 @@ class PackedLayer(Replacement, BertLayer):
         if isinstance(attention_mask, Sentences):
             return plain_forward(hidden_states, attention_mask)
         real = None if self.is_observed() else as_padding_mask(attention_mask, hidden_states)
-        if real is None:
+        if real is None or (self.reads_distances and has_holes(real)):
             output = plain_forward(hidden_states, attention_mask)
         else:
             packing = Packing(real)
@@ -110,15 +126,19 @@ def as_padding_mask(mask: Tensor | None, hidden: Tensor) -> Tensor | None:
     return real if torch.equal(pairs, pairwise_mask(real, hidden)) else None
 
 
+def has_holes(real: Tensor) -> bool:
+    starts = real[:, 1:] & ~real[:, :-1]
+    return bool((starts.sum(dim=1) + real[:, 0] > 1).any())
+
+
 class PackedBertModel(Replacement, BertModel):
     """Packs once, before the embeddings, and runs a large batch in chunks."""
-
-    architecture = "BertModel"
 
     def __init__(self, plain: BertModel, chunk_tokens: int | None) -> None:
         super().__init__(plain)
         self.chunk_tokens = chunk_tokens  # None for one chunk
-        self.skips_unread_rows = False
+        self.skips_unread_rows, self.reads_distances = False, reads_distances(self)
+        self.has_berts_encoder = type(self.encoder) is BertEncoder
         self.graphs: GraphCache | None = None
 
     def forward(
@@ -133,7 +153,7 @@ class PackedBertModel(Replacement, BertModel):
         wanted = Requested(self, **options)
         is_observed = wanted.attentions or wanted.hidden_states or self.is_observed()
         reads = "all" if torch.compiler.is_compiling() else take_reads()
-        if is_observed or getattr(attention_mask, "ndim", 2) != 2:
+        if is_observed or not self._can_pack(attention_mask):
             given = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
             return super().forward(*given, **options)  # each layer still packs, if it may
         inputs = input_ids, token_type_ids, position_ids, inputs_embeds
@@ -144,8 +164,12 @@ class PackedBertModel(Replacement, BertModel):
         packing = Packing(real_tokens(attention_mask))
         hidden = self._embed(packing, *inputs)
         hidden = packing.unpack(self._encode(hidden, packing, reads).to(hidden.dtype))
-        pooled = None if self.pooler is None else self.pooler(hidden, packing.mask)
-        return wanted.form(EncoderOutput(hidden, pooled))
+        return wanted.form(EncoderOutput(hidden, pool(self.pooler, hidden, packing.mask)))
+
+    def _can_pack(self, mask: Any) -> bool:
+        if not isinstance(mask, Tensor):
+            return True
+        return mask.dim() == 2 and not (self.reads_distances and has_holes(real_tokens(mask)))
 
     def _embed(
         self,
@@ -156,6 +180,8 @@ class PackedBertModel(Replacement, BertModel):
         embeds: Tensor | None,
     ) -> Tensor:
         """The embeddings see one long sentence, [1, T], with each token's own position."""
+        if type(self.embeddings) is not BertEmbeddings:  # it may count positions in its own way
+            return packing.pack(self.embeddings(ids, segments, positions, embeds))
         shape = packing.mask.shape
         if positions is None:
             positions = torch.arange(shape[1], device=packing.device)
@@ -168,13 +194,13 @@ class PackedBertModel(Replacement, BertModel):
 
     def _encode(self, hidden: Tensor, packing: Packing, reads: Reads) -> Tensor:
         if not len(hidden):
-            return hidden
+            return hidden.new_zeros(0, self.config.hidden_size)
         if self.graphs is not None and not hidden.requires_grad and self.graphs.wants(packing):
             return self.graphs.run(self._run_layers, hidden, packing)
         is_read = rows_read(reads, packing) if self.skips_unread_rows else None  # [T]
         if self.chunk_tokens is None or len(hidden) <= EXACT_UP_TO:
             return self._run_layers(hidden, packing, is_read)
-        result = torch.empty_like(hidden)
+        result = hidden.new_empty(len(hidden), self.config.hidden_size)
         for rows, lengths in _chunks(packing.lengths, self.chunk_tokens):
             part, count = hidden[rows], sum(lengths)
             if hidden.is_cpu and count > EXACT_UP_TO:
@@ -185,6 +211,8 @@ class PackedBertModel(Replacement, BertModel):
         return result
 
     def _run_layers(self, hidden: Tensor, rows: Sentences, is_read: Tensor | None = None) -> Tensor:
+        if not self.has_berts_encoder:
+            return self.encoder(hidden, rows).last_hidden_state
         *layers, last = self.encoder.layer
         for layer in layers:
             hidden = layer(hidden, rows)

@@ -1,5 +1,6 @@
 """The base of the faster modules that stand in for plain ones."""
 
+from functools import cache
 from typing import Any
 
 import torch
@@ -11,6 +12,17 @@ from minibert.speed.stock import GLOBAL_HOOKS, hooks_of
 class Replacement(nn.Module):
     """A mixin for a faster subclass of a plain module. It takes over that module's children,
     parameters and settings, so their names stay the same, and it can always run the plain code."""
+
+    def __new__(cls, plain: nn.Module | None = None, *args: Any) -> Any:
+        """The block of a relative subclasses BERT's, and keeps its own code too."""
+        kinds: tuple[type, type] = cls, object if plain is None else type(plain)
+        return _blank(*kinds)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A class that was made on the fly cannot be pickled by its name."""
+        made_of = vars(type(self)).get("made_of")
+        usual = super().__reduce_ex__(max(protocol, 2))
+        return (_blank, made_of, *usual[2:]) if made_of else usual
 
     def __init__(self, plain: nn.Module) -> None:
         nn.Module.__init__(self)  # the plain class's constructor has already run, for `plain`
@@ -30,6 +42,18 @@ class Replacement(nn.Module):
             return True
         hooks, children, as_they_were = self._watched
         return any(hooks) or any(GLOBAL_HOOKS) or children != as_they_were
+
+
+@cache
+def _on_top_of(fast: type, plain: type) -> Any:
+    if issubclass(fast, plain):
+        return fast
+    members = {"__module__": fast.__module__, "made_of": (fast, plain)}
+    return type(f"Packed{plain.__name__}", (fast, plain), members)
+
+
+def _blank(fast: type, plain: type) -> Any:
+    return object.__new__(_on_top_of(fast, plain))
 
 
 def is_transforming() -> bool:

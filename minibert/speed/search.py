@@ -87,7 +87,7 @@ def _check_arguments(model: Any, precision: str, training: bool) -> None:
     if not (isinstance(model, BertPreTrainedModel) and isinstance(model.base_model, BertModel)):
         raise InputError(
             f"optimize() takes a minibert model, not a {type(model).__name__}; "
-            "if that holds one, optimise the one inside it"
+            "optimise the one inside it, before you wrap it or add adapters"
         )
     if optimizations_of(model):
         raise InputError("this model is already optimised; pass the one that it was made from")
@@ -186,7 +186,7 @@ class Candidate:
 def _concerns(step: Step, module: nn.Module, site: Site) -> bool:
     """A user's subclass is a concern too, so that the report can say why it was left."""
     is_of_kind = type(module) in step.kinds or (
-        isinstance(module, step.kinds) and not is_ours(type(module))
+        isinstance(module, step.kinds) and (step.takes_relatives or not is_ours(type(module)))
     )
     return is_of_kind and (step.inside is None or site.is_inside(step.inside))
 

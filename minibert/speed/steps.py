@@ -1,7 +1,7 @@
 """The steps that optimize() tries, in order. Each replaces the modules of one class."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import torch
@@ -39,13 +39,16 @@ TAKE_ANY_PRECISION = (
 )
 
 
+IN_THE_LAYERS = (plain.BertEncoder, plain.BertLayer)
+
+
 class Site(NamedTuple):
     """Where a module stands."""
 
     path: str
     ancestors: tuple[nn.Module, ...]
 
-    def is_inside(self, kind: type) -> bool:
+    def is_inside(self, kind: type | tuple[type, ...]) -> bool:
         return any(isinstance(ancestor, kind) for ancestor in self.ancestors)
 
 
@@ -53,8 +56,9 @@ class Step(NamedTuple):
     name: str
     kinds: tuple[type, ...]  # it replaces modules of exactly these classes
     replace: Callable[[Any, Site], nn.Module]
-    inside: type | None = None  # and only those within a module of this class
+    inside: type | tuple[type, ...] | None = None  # and only those within a module of this class
     rounds: bool = False  # it lowers the precision, or must follow a step that does
+    takes_relatives: bool = False  # it also replaces our own subclasses of its kinds
 
 
 class NothingToDo(Exception):
@@ -75,10 +79,11 @@ class Steps:
             self.attention_dtype = torch.bfloat16 if has_bfloat16 else torch.float32
 
     def __iter__(self) -> Iterator[Step]:
-        yield Step("skip padding", (plain.BertLayer,), self.pack_layer)
+        yield Step("skip padding", (plain.BertLayer,), self.pack_layer, takes_relatives=True)
         yield Step("skip padding", (BertLMPredictionHead,), lambda x, _: PackedHead(x))
-        yield Step("pack the batch once", (plain.BertModel,), self.pack_once)
-        yield Step("skip unread rows", (PackedBertModel, *heads.READERS), self.skip_unread_rows)
+        yield Step("pack the batch once", (plain.BertModel,), self.pack_once, takes_relatives=True)
+        readers = (PackedBertModel, *heads.READERS)
+        yield Step("skip unread rows", readers, self.skip_unread_rows, takes_relatives=True)
         if not self.training:
             yield from self.for_inference()
         elif self.device.type == "cpu":
@@ -95,32 +100,36 @@ class Steps:
         yield Step("fuse GELU", (plain.BertIntermediate,), _fuse_gelu, PackedLayer)
         ends = (plain.BertSelfOutput, plain.BertOutput)
         yield Step("fuse add and LayerNorm", ends, _fuse_add_and_norm, PackedLayer)
-        fused = (FusedSelfAttention,)
+        in_attention = partial(Step, kinds=(PackedSelfAttention,), takes_relatives=True)
         if dtype != torch.float32:
-            yield Step("16-bit attention", fused, self.round_attention, rounds=True)
+            yield in_attention("16-bit attention", replace=self.round_attention, rounds=True)
         if onednn.beats_mkl(self.device):
-            yield Step(
-                "bucketed attention", fused, _with_kernel(buckets.where_faster), rounds=rounds
+            yield in_attention(
+                "bucketed attention", replace=_with_kernel(buckets.where_faster), rounds=rounds
             )
         linears = (nn.Linear, LinearGelu)
-        yield Step(f"{self.precision} weights", linears, self.freeze, plain.BertEncoder, rounds)
+        yield Step(f"{self.precision} weights", linears, self.freeze, IN_THE_LAYERS, rounds)
         if self.dtype == torch.float16:
             yield Step(
                 "float16 residuals", (AddAndNorm,), lambda x, _: x.use_float16(), rounds=True
             )
         if attention.has_variable_length(self.device, dtype, config.head_size):
-            yield Step(
-                "FlashAttention", fused, _with_kernel(attention.variable_length), rounds=True
+            yield in_attention(
+                "FlashAttention", replace=_with_kernel(attention.variable_length), rounds=True
             )
-            yield Step("CUDA graphs", (PackedBertModel,), _record_graphs, rounds=True)
+            yield Step(
+                "CUDA graphs", (PackedBertModel,), _record_graphs, rounds=True, takes_relatives=True
+            )
 
     def pack_layer(self, layer: plain.BertLayer, site: Site) -> nn.Module:
-        _require_unedited(plain.BertSelfAttention)
+        _require_unedited(
+            plain.BertSelfAttention, *(type(x) for x in layer.modules() if _is_relative(x))
+        )
         return PackedLayer(layer)
 
     def pack_once(self, bert: plain.BertModel, site: Site) -> nn.Module:
         _require_unedited(plain.BertModel, plain.BertEncoder)
-        if not all(isinstance(layer, PackedLayer) for layer in bert.encoder.layer):
+        if not all(isinstance(layer, PackedLayer) for layer in bert.layers_in_order()):
             raise Unsuitable("not every layer skips padding")
         if self.training:  # autograd would keep every chunk's activations anyway
             return PackedBertModel(bert, None)
@@ -135,9 +144,11 @@ class Steps:
             raise NothingToDo
         if not isinstance(bert, PackedBertModel):
             raise Unsuitable("the batch is not packed once")
+        if not bert.has_berts_encoder or type(bert.encoder.layer[-1]) is not PackedLayer:
+            raise NothingToDo
         _require_unedited(plain.BertLayer, plain.BertAttention, plain.BertPooler)
         if model is not bert:
-            _require_unedited(type(model))
+            _require_unedited(*type(model).__mro__, *map(type, model.children()))
             heads.announce_reads(model)
         bert.skips_unread_rows = True
         return model
@@ -147,23 +158,25 @@ class Steps:
             raise Unsuitable("they are not three linear layers")
         return FusedSelfAttention(module)
 
-    def round_attention(self, module: FusedSelfAttention, site: Site) -> nn.Module:
+    def round_attention(self, module: PackedSelfAttention, site: Site) -> nn.Module:
         """Take the mean key from every key. Each query's scores then fall by one amount, which the
         softmax ignores. Some checkpoints' scores are near 400, where bfloat16 counts in twos."""
-        query, key, value = module.qkv.bias.chunk(3)
-        mean_key = module.qkv(self.typical[f"{site.path}.key"]).mean(dim=0).chunk(3)[1]
-        module.qkv = linear_from(module.qkv.weight, torch.cat([query, key - mean_key, value]))
+        if isinstance(module, FusedSelfAttention):
+            query, key, value = module.qkv.bias.chunk(3)
+            mean_key = module.qkv(self.typical[f"{site.path}.key"]).mean(dim=0).chunk(3)[1]
+            module.qkv = linear_from(module.qkv.weight, torch.cat([query, key - mean_key, value]))
         module.dtype = self.attention_dtype
         return module
 
     def use_onednn(self, linear: nn.Linear, site: Site) -> nn.Module:
-        if site.is_inside(plain.BertEncoder) and not self.training:  # these are to be frozen
+        if site.is_inside(IN_THE_LAYERS) and not self.training:  # these are to be frozen
             raise NothingToDo
         return OneDnnLinear(linear)
 
     def freeze(self, linear: nn.Linear, site: Site) -> nn.Module:
-        is_known_use = (
-            site.is_inside(PackedLayer) and type(site.ancestors[-1]) in TAKE_ANY_PRECISION
+        holder = site.ancestors[-1]
+        is_known_use = site.is_inside(PackedLayer) and (
+            type(holder) in TAKE_ANY_PRECISION or any(map(_is_relative, site.ancestors[-2:]))
         )
         options = {"gelu": isinstance(linear, LinearGelu), "to_float32": not is_known_use}
         if self.dtype == torch.int8:
@@ -181,6 +194,10 @@ class Steps:
     @cached_property
     def typical(self) -> dict[str, Tensor]:
         return typical_inputs(self.model)
+
+
+def _is_relative(module: nn.Module) -> bool:
+    return any(each.__module__.startswith("minibert.family") for each in type(module).__mro__)
 
 
 def _require_unedited(*kinds: type) -> None:
@@ -205,8 +222,8 @@ def _fuse_add_and_norm(block: plain.BertSelfOutput | plain.BertOutput, site: Sit
     return AddAndNorm(block.dense, block.LayerNorm)
 
 
-def _with_kernel(kernel: attention.Kernel) -> Callable[[FusedSelfAttention, Site], nn.Module]:
-    def replace(module: FusedSelfAttention, site: Site) -> nn.Module:
+def _with_kernel(kernel: attention.Kernel) -> Callable[[PackedSelfAttention, Site], nn.Module]:
+    def replace(module: PackedSelfAttention, site: Site) -> nn.Module:
         module.kernel = kernel
         return module
 
@@ -215,7 +232,7 @@ def _with_kernel(kernel: attention.Kernel) -> Callable[[FusedSelfAttention, Site
 
 def _record_graphs(bert: PackedBertModel, site: Site) -> nn.Module:
     kernels = {x.kernel for x in bert.modules() if isinstance(x, PackedSelfAttention)}
-    if kernels != {attention.variable_length}:
+    if kernels != {attention.variable_length} or bert.reads_distances:
         raise Unsuitable("not every layer uses FlashAttention")
     bert.graphs = GraphCache(bert.config.max_position_embeddings)
     return bert

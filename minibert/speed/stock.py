@@ -31,14 +31,17 @@ FINGERPRINTS = {
     "BertIntermediate": "17ddb744c65a",
     "BertOutput": "2bcdabfb4d98",
     "BertLayer": "da5cd200e3a9",
-    "BertEncoder": "8f89f666988b",
-    "BertPooler": "cfa0d47ec00b",
-    "BertModel": "251446bcfa01",
-    "BertForMaskedLM": "ad13344ed7da",
-    "BertForNextSentencePrediction": "98858f9a7320",
-    "BertForPreTraining": "fb8a3928f4d8",
-    "BertForSequenceClassification": "94eb90d989df",
-    "BertForMultipleChoice": "7d7ab0ddc0eb",
+    "BertEncoder": "3bbd879b0fe8",
+    "BertPooler": "d5dc7f6262b7",
+    "BertModel": "8a024cd81bb7",
+    "BertForMaskedLM": "0228742678b4",
+    "BertForNextSentencePrediction": "b6de2fc2bf66",
+    "BertForPreTraining": "aca1d59bd8a6",
+    "BertForSequenceClassification": "3cd42fc4c05d",
+    "RobertaClassificationHead": "9407f00a2eb2",
+    "BiasedSoftmax": "feacb5d938f7",
+    "ModernBertAttention": "0d22eacb7650",
+    "BertForMultipleChoice": "cf05d748f4b3",
 }
 
 
@@ -67,7 +70,7 @@ def why_not_stock(module: nn.Module) -> str | None:
 
 
 def is_edited(kind: type) -> bool:
-    return fingerprint(kind) != FINGERPRINTS[kind.__name__]
+    return kind.__name__ in FINGERPRINTS and fingerprint(kind) != FINGERPRINTS[kind.__name__]
 
 
 def fingerprint(kind: type) -> str:

@@ -16,7 +16,7 @@ from minibert.data.squad import Question
 from minibert.data.windows import QUESTION_STEP, QUESTION_TOKENS, QUESTION_WINDOW, Window
 from minibert.heads import BertForQuestionAnswering
 from minibert.tasks.task import Array, Task, Texts, as_columns, locate
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import Tokenizer
 from minibert.tokenizer.splitter import Offset
 
 
@@ -65,7 +65,7 @@ class QuestionAnswerer(Task):
     def __init__(
         self,
         model: BertForQuestionAnswering,
-        tokenizer: BertTokenizer,
+        tokenizer: Tokenizer,
         *,
         step: int = QUESTION_STEP,
         max_question_length: int = QUESTION_TOKENS,
@@ -213,10 +213,9 @@ class QuestionAnswerer(Task):
         answers: dict[Offset, Answer] = {}
         for total, first, last in sorted(spans, reverse=True):
             start, end = locate(context, offsets, first, last)
-            answers.setdefault(
-                (start, end),
-                Answer(context[start:end], start, end, float(np.exp(total - normalizer))),
-            )
+            if start < end:  # BPE has pieces that are only spaces
+                score = float(np.exp(total - normalizer))
+                answers.setdefault((start, end), Answer(context[start:end], start, end, score))
             if len(answers) == count:
                 break
         return list(answers.values())

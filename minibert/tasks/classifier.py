@@ -14,7 +14,7 @@ from minibert.data.windows import Window
 from minibert.errors import CheckpointError
 from minibert.heads import BertForSequenceClassification
 from minibert.tasks.task import Array, Locate, Task, Texts, as_columns, average
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import Tokenizer
 
 # A cross-encoder's last step, by the name of torch's module.
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
@@ -37,7 +37,7 @@ class Classifier(Task):
     def __init__(
         self,
         model: BertForSequenceClassification,
-        tokenizer: BertTokenizer,
+        tokenizer: Tokenizer,
         *,
         activation: str | None = None,  # one of ACTIVATIONS; None for what the config says
         **options: Any,

@@ -13,7 +13,7 @@ from minibert.model import BertModel
 from minibert.speed.heads import Reads, reading
 from minibert.tasks.pooling import SIMILARITIES, Pooling
 from minibert.tasks.task import Array, Locate, Task, Texts, as_columns, average
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import Tokenizer
 
 
 class Embedder(Task):
@@ -22,7 +22,7 @@ class Embedder(Task):
     def __init__(
         self,
         model: BertModel,
-        tokenizer: BertTokenizer,
+        tokenizer: Tokenizer,
         *,
         pooling: Pooling | None = None,
         **options: Any,
@@ -30,7 +30,7 @@ class Embedder(Task):
         super().__init__(model, tokenizer, **options)
         self.pooling = pooling or Pooling()
         if self.pooling.max_length and not self.max_length:  # it overrules the tokenizer's limit
-            self.max_length = min(self.pooling.max_length, model.config.max_position_embeddings)
+            self.max_length = min(self.pooling.max_length, model.config.longest_input)
         self._width = model.config.hidden_size * len(self.pooling.modes)
         self.dimension = min(self.pooling.dimension or self._width, self._width)
 

@@ -72,7 +72,7 @@ class EntityTagger(Task):
 
     def word_tags(self, sentences: Sequence[list[str]], truncate: bool | None = None) -> list[Tags]:
         """For words that are already split. One with no pieces, or that is cut off, gets O."""
-        pieces = [list(map(self._ids, words)) for words in sentences]
+        pieces = list(map(self.tokenizer.splitter().ids_by_word, sentences))
         probabilities = self.tag_probabilities([list(chain(*each)) for each in pieces], truncate)
         return [
             self._best(rows, pairwise(accumulate(map(len, each), initial=0)))

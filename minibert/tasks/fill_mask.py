@@ -72,7 +72,7 @@ class FillMask(Task):
 
     def _blanks(self, windower: Windower, text: str, spare: int) -> list[Blanks]:
         """Each mask goes to the window that owns it. Windows that own none are not run."""
-        text = text.replace("[MASK]", self.tokenizer.mask_token)
+        text = self.tokenizer.with_own_mask(text)
         check_has_mask(text, self.tokenizer.mask_token)
         ids = self.tokenizer.splitter(split_special_tokens=False).ids(text)
         blanks = []
@@ -88,9 +88,8 @@ class FillMask(Task):
         def best(_: int, log_probabilities: Tensor) -> list[Candidate]:
             known = log_probabilities[: len(self.tokenizer)]
             scores, ids = known.topk(min(top_k, len(known)))
-            return list(
-                map(Candidate, self.tokenizer.convert_ids_to_tokens(ids), scores.exp().tolist())
-            )
+            words = map(self.tokenizer.piece_text, ids.tolist())
+            return list(map(Candidate, words, scores.exp().tolist()))
 
         return self._predict(blanks, best)
 
@@ -145,7 +144,7 @@ class FillMask(Task):
 
     def _candidate_ids(self, word: str) -> list[int]:
         is_piece = word.startswith("##") and word in self.tokenizer.vocab
-        ids = [self.tokenizer.vocab[word]] if is_piece else self._ids(word)
+        ids = [self.tokenizer.vocab[word]] if is_piece else self._ids(word and " " + word)
         if not ids or self.tokenizer.unk_token_id in ids:
             raise InputError(f"the vocabulary cannot spell the candidate {word!r}; leave it out")
         return ids

@@ -36,6 +36,6 @@ class NextSentence(Task):
     @staticmethod
     def _seam(windower: Windower, first: list[int], second: list[int]) -> Window:
         """The question is about where the texts meet: the end of one and the start of the other."""
-        kept = share_room([len(first), len(second)], windower.max_length - 3, "longest_first")
+        kept = share_room([len(first), len(second)], windower.pair_room, "longest_first")
         start = 0 if windower.truncate else len(first) - kept[0]
         return windower.row(first[start : start + kept[0]], second[: kept[1]])

@@ -17,9 +17,10 @@ from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import BertConfig
 from minibert.data.windows import Window, Windower
 from minibert.errors import CheckpointError, InputError
+from minibert.family.auto import AutoConfig, load_as
 from minibert.speed.search import optimizations_of, optimize
 from minibert.tasks.runner import Runner
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import AutoTokenizer, Tokenizer
 from minibert.tokenizer.splitter import Offset
 
 Texts = str | Iterable[str]
@@ -36,7 +37,7 @@ class Task:
     def __init__(
         self,
         model: BertPreTrainedModel,
-        tokenizer: BertTokenizer,
+        tokenizer: Tokenizer,
         *,
         precision: str | None = None,
         truncate: bool = False,
@@ -77,10 +78,10 @@ class Task:
         root = hub.locate(name, ["config.json"], **hub_options)
         locate = partial(_locate_within, name, dict(hub_options))
         hub_options["subfolder"] = _within(hub_options, layout.model_subfolder(root))
-        config = BertConfig.from_pretrained(name, **hub_options)
+        config = AutoConfig.from_pretrained(name, **hub_options)
         options = cls._saved_options(config, locate) | options
-        tokenizer = BertTokenizer.from_pretrained(name, **hub_options)
-        model = cls.model_class.from_pretrained(name, config=config, **hub_options).to(device)
+        tokenizer = AutoTokenizer.from_pretrained(name, **hub_options)
+        model = load_as(cls.model_class, name, config=config, **hub_options).to(device)
         task = cls(model, tokenizer, **options)
         task.runner.optimize(precision)
         return task
@@ -95,7 +96,7 @@ class Task:
         return self.runner.settled_model()
 
     def windower(self, truncate: bool | None = None) -> Windower:
-        limit = min(self.config.max_position_embeddings, self.tokenizer.model_max_length)
+        limit = min(self.config.longest_input, self.tokenizer.model_max_length)
         truncate = self.truncate if truncate is None else truncate
         return Windower(
             self.tokenizer,
@@ -118,7 +119,7 @@ def _locate_within(name: PathLike, options: dict[str, Any], needs: list[str], in
     return hub.locate(name, needs, **options | {"subfolder": _within(options, inner)})
 
 
-def check_vocabulary_fits(model: BertPreTrainedModel, tokenizer: BertTokenizer) -> None:
+def check_vocabulary_fits(model: BertPreTrainedModel, tokenizer: Tokenizer) -> None:
     if len(tokenizer) > model.config.vocab_size:
         raise CheckpointError(
             f"the tokenizer has {len(tokenizer)} tokens, but the model has embeddings for "
@@ -127,7 +128,7 @@ def check_vocabulary_fits(model: BertPreTrainedModel, tokenizer: BertTokenizer) 
 
 
 def check_max_length(max_length: int | None, model: BertPreTrainedModel) -> None:
-    limit = model.config.max_position_embeddings
+    limit = model.config.longest_input
     if max_length is not None and not 5 <= max_length <= limit:
         raise InputError(f"max_length is {max_length}, but must be from 5 to {limit}")
 
@@ -172,7 +173,9 @@ def average(windows: list[Window], values: list[Array]) -> Array:
 
 def locate(text: str, offsets: list[Offset], first: int, last: int) -> Offset:
     """Where tokens `first` to `last` stand, with any closing accent that the tokenizer stripped."""
-    end = offsets[last][1]
+    start, end = offsets[first][0], offsets[last][1]
     while end < len(text) and unicodedata.category(text[end]) == "Mn":
         end += 1
-    return offsets[first][0], end
+    spanned = text[start:end]  # a piece of BPE may hold spaces
+    start += len(spanned) - len(spanned.lstrip())
+    return start, start + len(spanned.strip())

@@ -39,6 +39,9 @@ class BatchEncoding(dict[str, Any], Alignment):
         self.update({name: x.to(device, non_blocking=non_blocking) for name, x in tensors.items()})
         return self
 
+    def copy(self) -> "BatchEncoding":
+        return BatchEncoding(self, self._describe, self._rows)
+
     def _facts(self, batch_index: int) -> TokenFacts:
         if self._describe is None:
             raise InputError("a batch made by pad() knows only ids; ask the tokenizer's own result")

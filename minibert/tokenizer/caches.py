@@ -17,6 +17,10 @@ class CharacterTable(dict[int, str]):
     def __init__(self, rule: Callable[[str], str]) -> None:
         self.rule = rule
 
+    def __reduce__(self) -> tuple[type, tuple[object]]:
+        """Empty, so that a hash of a tokenizer stays the same as it is used."""
+        return CharacterTable, (self.rule,)
+
     def __missing__(self, code: int) -> str:
         if len(self) > 0xFFFF:  # more than any real text uses
             self.clear()

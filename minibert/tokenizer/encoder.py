@@ -47,11 +47,17 @@ def group_texts(text: Any, text_pair: Any, pre_split: bool) -> tuple[list[list[T
 
 class Encoder:
     def __init__(
-        self, splitter: Splitter, cls_and_sep: list[int], truncation: Truncation | None
+        self,
+        splitter: Splitter,
+        cls_and_sep: list[int],
+        separators: int,  # between the texts of a pair
+        second_segment: int,
+        truncation: Truncation | None,
     ) -> None:
         self.splitter = splitter
         self.cls, self.sep = cls_and_sep[:1], cls_and_sep[1:]
         self.extra = len(self.cls)  # 1 if rows get [CLS] and [SEP], else 0
+        self.separators, self.second_segment = separators, second_segment
         self.truncation = truncation
         self.sides: list[list[Text]] = []
         # For each row: the number of its sample, and the part of each text that it holds.
@@ -69,7 +75,7 @@ class Encoder:
         else:
             ids = [list(map(self._ids, side)) for side in sides]
         self._plan_rows(ids)
-        input_ids = [frame(texts, self.cls, self.sep) for texts in self._rows(ids)]
+        input_ids = [frame(texts, self.cls, self.sep, self.separators) for texts in self._rows(ids)]
         makers: dict[str, Callable[[], list[Any]]] = {
             "token_type_ids": lambda: list(map(self._segments, self._rows(ids))),
             "attention_mask": lambda: [[1] * len(row) for row in input_ids],
@@ -94,7 +100,7 @@ class Encoder:
         def describe(row: int) -> TokenFacts:
             ids, offsets, words = (_cut(x, self.cuts[row]) for x in analyse(self.owners[row]))
             sequences = [[number] * len(text) for number, text in enumerate(ids)]
-            padded = pad_row(frame(ids, self.cls, self.sep), width, pad_id, side)
+            padded = pad_row(frame(ids, self.cls, self.sep, self.separators), width, pad_id, side)
             return TokenFacts(
                 padded,
                 [self.splitter.vocabulary.tokens[each] for each in padded],
@@ -108,7 +114,7 @@ class Encoder:
     def _plan_rows(self, ids: list[list[list[int]]]) -> None:
         self.owners, self.cuts = range(len(ids[0])), [None] * len(ids[0])
         if self.truncation is not None:
-            special_count = self.extra * (1 + len(ids))
+            special_count = self.extra * (2 + self.separators * (len(ids) - 1))
             lengths = zip(*(map(len, side) for side in ids), strict=True)
             plans = [self.truncation.cuts(list(each), special_count) for each in lengths]
             self.owners = [owner for owner, plan in enumerate(plans) for _ in plan]
@@ -122,11 +128,14 @@ class Encoder:
         return map(_cut, samples, self.cuts)
 
     def _frame(self, texts: Sequence[list[Any]], at_special: Any) -> list[Any]:
-        return frame(texts, [at_special] * self.extra, [at_special] * self.extra)
+        special = [at_special] * self.extra
+        return frame(texts, special, special, self.separators)
 
     def _segments(self, texts: Sequence[list[int]]) -> list[int]:
         first = [0] * (len(texts[0]) + 2 * self.extra)
-        return first if len(texts) == 1 else first + [1] * (len(texts[1]) + self.extra)
+        if len(texts) == 1:
+            return first
+        return first + [self.second_segment] * (len(texts[1]) + self.extra * self.separators)
 
     def _ids(self, text: Text) -> list[int]:
         if isinstance(text, str):
@@ -142,7 +151,7 @@ class Encoder:
 
     def _word_ids(self, text: Text, ids: list[int]) -> list[int]:
         if isinstance(text, str):
-            return self.splitter.word_ids(ids)
+            return self.splitter.word_ids(text, ids)
         return [number for number, word in enumerate(text) for _ in self._ids(word)]
 
 

@@ -52,7 +52,7 @@ class Normalizer:
         self._kept_marks: set[str] = set()  # see _sort_marks
 
     def __reduce__(self) -> tuple[type, tuple[bool, ...]]:
-        """Without the tables, so that a hash of a tokenizer stays the same as it is used."""
+        """Without its tables, which refer back to it."""
         return type(self), (self.lowercase, self.strip_accents, self.space_cjk)
 
     def normalize_character(self, char: str) -> str:

@@ -3,6 +3,8 @@
 one text    [CLS] first [SEP]
 a pair      [CLS] first [SEP] second [SEP]
 segment       0     0     0     1      1
+
+RoBERTa puts two separators between the texts, and has only segment 0.
 """
 
 from collections.abc import Sequence
@@ -16,11 +18,13 @@ Cuts = tuple[slice, ...] | None  # the part of each text that a row holds; None 
 STRATEGIES = ("longest_first", "only_first", "only_second")
 
 
-def frame(texts: Sequence[list[T]], opening: list[T], closing: list[T]) -> list[T]:
+def frame(
+    texts: Sequence[list[T]], opening: list[T], closing: list[T], separators: int = 1
+) -> list[T]:
     """Lay out one value per token, with `opening` at [CLS] and `closing` at each [SEP]."""
     if len(texts) == 1:
         return [*opening, *texts[0], *closing]
-    return [*opening, *texts[0], *closing, *texts[1], *closing]
+    return [*opening, *texts[0], *closing * separators, *texts[1], *closing]
 
 
 def slide(length: int, size: int, overlap: int) -> list[slice]:

@@ -1,17 +1,20 @@
 """From one text to its token ids and, on request, to where each token stands in the text.
 
 Added tokens, such as [MASK], are found first and never split. The stretches between them go
-through the normalizer and WordPiece.
+through the normalizer and WordPiece, or BPE or Unigram in piece_splitter.py.
 """
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from itertools import accumulate, compress, count, pairwise
+from typing import Any
 
 from minibert.tokenizer.caches import ChunkCache
 from minibert.tokenizer.normalizer import Normalizer
-from minibert.tokenizer.vocabulary import AddedToken, Vocabulary
+from minibert.tokenizer.vocabulary import SPACES, AddedToken, Vocabulary, is_space
+from minibert.tokenizer.wordpiece import CONTINUATION, wordpiece
 
 Offset = tuple[int, int]  # text[start:end]
 # A stretch of a text: its characters, the index that each had in the text, and its id if it is
@@ -34,9 +37,9 @@ class AddedTokenFinder:
             neighbours = text[start - 1 : start] + text[end : end + 1]
             if token.single_word and any(map(_is_in_a_word, neighbours)):
                 continue
-            while token.lstrip and start > done and text[start - 1].isspace():
+            while token.lstrip and start > done and is_space(text[start - 1]):
                 start -= 1
-            while token.rstrip and end < len(text) and text[end].isspace():
+            while token.rstrip and end < len(text) and is_space(text[end]):
                 end += 1
             yield text[done:start], places[done:start], None
             yield text[start:end], places[start:end], token_id
@@ -48,14 +51,19 @@ def _is_in_a_word(char: str) -> bool:
     return char.isalpha() or unicodedata.category(char) in ("Nd", "Nl", "Mn", "Mc", "Me", "Pc")
 
 
-class Splitter:
+class Splitter(ABC):
+    method: str  # in one line, for explain()
+
     def __init__(
-        self, vocabulary: Vocabulary, normalizer: Normalizer, unknown: str, find_special: bool
+        self,
+        vocabulary: Vocabulary,
+        normalizer: Any,
+        unknown: str,
+        find_special: bool,
+        trim_offsets: bool,  # a token's offsets leave out its spaces
     ) -> None:
-        self.vocabulary = vocabulary
-        self.normalizer = normalizer
-        self.unknown_id = vocabulary.piece_ids[unknown]
-        self.cache = ChunkCache(normalizer.words, vocabulary, unknown)
+        self.vocabulary, self.normalizer, self.trim_offsets = vocabulary, normalizer, trim_offsets
+        self.unknown_id = vocabulary.ids[unknown]
         raw, normalized = {}, {}
         for token_id, token in vocabulary.added.items():
             if token.special and not find_special:
@@ -66,6 +74,64 @@ class Splitter:
                 raw[token.content] = token_id, token
         self.raw_tokens = AddedTokenFinder(raw)
         self.normalized_tokens = AddedTokenFinder(normalized)
+
+    @abstractmethod
+    def ids(self, text: str) -> list[int]: ...
+
+    @abstractmethod
+    def ids_and_offsets(self, text: str) -> tuple[list[int], list[Offset]]: ...
+
+    @abstractmethod
+    def word_ids(self, text: str, ids: list[int]) -> list[int]:
+        """For each of a text's tokens, the number of its word, as transformers counts them."""
+
+    @abstractmethod
+    def word_slices(self, ids: list[int]) -> list[slice]:
+        """For each word, which of the tokens are its pieces."""
+
+    @abstractmethod
+    def words(self, text: str) -> Iterator[tuple[str, bool]]:
+        """Each word, normalised, and whether it is an added token."""
+
+    @abstractmethod
+    def explain(self, word: str) -> tuple[list[str], str]:
+        """The pieces of one of those words, and how they were found."""
+
+    def ids_by_word(self, words: Sequence[str]) -> list[list[int]]:
+        """For words that are already split, as if they stood with spaces between them."""
+        return [self.ids(" " * bool(at and word) + word) for at, word in enumerate(words)]
+
+    def stretches(self, text: str, normalize: bool = False) -> Iterator[Stretch]:
+        """The text, cut at its added tokens. It is normalised if asked, or if one needs that."""
+        for stretch, places, added_id in self.raw_tokens.cut(text, range(len(text))):
+            if added_id is None and (normalize or self.normalized_tokens.tokens):
+                normalized, origins = self.normalizer.normalize(stretch)
+                if normalized is not stretch:
+                    places = [places[i] for i in origins]
+                yield from self.normalized_tokens.cut(normalized, places)
+            else:
+                yield stretch, places, added_id
+
+    def _added_offset(self, token: str, places: Sequence[int]) -> Offset:
+        start, end = places[0], places[-1] + 1
+        if self.trim_offsets:
+            start = min(start + len(token) - len(token.lstrip(SPACES)), end)
+            end = max(end - len(token) + len(token.rstrip(SPACES)), start)
+        return start, end
+
+
+class WordPieceSplitter(Splitter):
+    method = "WordPiece: take the longest known piece, then go on"
+    normalizer: Normalizer
+
+    def __init__(self, vocabulary: Vocabulary, *args: Any, **options: Any) -> None:
+        super().__init__(vocabulary, *args, **options)
+        self.unknown = vocabulary.tokens[self.unknown_id]
+        self.cache = ChunkCache(self.normalizer.words, vocabulary, self.unknown)
+        bare = [piece.removeprefix(CONTINUATION) for piece in vocabulary.pieces]
+        self.widths = list(map(len, bare))  # by id: how many characters of a word it covers
+        self.starts_word = list(map(str.__eq__, vocabulary.pieces, bare))  # by id: it has no ##
+        self.starts_word += [True] * (len(vocabulary.tokens) - len(bare))
 
     def ids(self, text: str) -> list[int]:
         if self._is_plain(text):
@@ -89,26 +155,31 @@ class Splitter:
                 offsets += [(places[start], places[end - 1] + 1) for start, end in within]
             else:
                 ids.append(added_id)
-                offsets.append((places[0], places[-1] + 1))
+                offsets.append(self._added_offset(stretch, places))
         return ids, offsets
 
-    def word_ids(self, ids: Iterable[int]) -> list[int]:
-        """For each token, the number of the word it is part of."""
-        return list(accumulate(map(self.vocabulary.starts_word.__getitem__, ids), initial=-1))[1:]
+    def word_ids(self, text: str, ids: list[int]) -> list[int]:
+        return list(accumulate(map(self.starts_word.__getitem__, ids), initial=-1))[1:]
 
     def word_slices(self, ids: list[int]) -> list[slice]:
-        """For each word, which of the tokens are its pieces."""
-        starts = compress(count(), map(self.vocabulary.starts_word.__getitem__, ids))
+        starts = compress(count(), map(self.starts_word.__getitem__, ids))
         return [slice(start, stop) for start, stop in pairwise([*starts, len(ids)])]
 
-    def stretches(self, text: str) -> Iterator[Stretch]:
-        """The text, cut at its added tokens."""
-        for stretch, places, added_id in self.raw_tokens.cut(text, range(len(text))):
-            if added_id is None and self.normalized_tokens.tokens:
-                normalized, origins = self.normalizer.normalize(stretch)
-                yield from self.normalized_tokens.cut(normalized, [places[i] for i in origins])
-            else:
-                yield stretch, places, added_id
+    def words(self, text: str) -> Iterator[tuple[str, bool]]:
+        for stretch, _, added_id in self.stretches(text):
+            words = self.normalizer.words(stretch) if added_id is None else [stretch.strip()]
+            yield from ((word, added_id is not None) for word in words)
+
+    def explain(self, word: str) -> tuple[list[str], str]:
+        tried, known = [], self.vocabulary.piece_ids
+
+        class WatchedVocabulary:
+            def __contains__(self, piece: object) -> bool:
+                tried.append(f"{piece} {'✓' if piece in known else '✗'}")
+                return piece in known
+
+        pieces = wordpiece(word, WatchedVocabulary(), self.unknown)
+        return pieces, "  ".join(tried) or "too long to try"
 
     def _is_plain(self, text: str) -> bool:
         """Whether the text is sure to hold no added token."""
@@ -123,10 +194,10 @@ class Splitter:
 
     def _piece_offsets(self, text: str, ids: list[int]) -> list[Offset]:
         """Laid end to end, the pieces spell the text's words. So count characters along them."""
-        widths = list(map(self.vocabulary.widths.__getitem__, ids))
+        widths = list(map(self.widths.__getitem__, ids))
         if self.unknown_id in ids:  # [UNK] is as wide as the word it stands for
             words = self.normalizer.words(text)
-            for index, word_id in enumerate(self.word_ids(ids)):
+            for index, word_id in enumerate(self.word_ids(text, ids)):
                 if ids[index] == self.unknown_id:
                     widths[index] = len(words[word_id])
         origins = self.normalizer.origins(text)

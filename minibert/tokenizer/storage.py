@@ -5,9 +5,9 @@ from typing import Any, NoReturn
 
 from minibert.base.files import write_json
 from minibert.base.layout import read_json
+from minibert.base.settings import FAMILIES
 from minibert.errors import CheckpointError
-from minibert.tokenizer.vocabulary import AddedToken, Vocabulary
-from minibert.tokenizer.wordpiece import CONTINUATION, LONGEST_WORD
+from minibert.tokenizer.vocabulary import AddedToken
 
 SPECIAL_TOKENS = (
     "unk_token",
@@ -21,9 +21,6 @@ SPECIAL_TOKENS = (
 MORE_SPECIAL_TOKENS = ("additional_special_tokens", "extra_special_tokens")
 SETTINGS = (
     *SPECIAL_TOKENS,
-    "do_lower_case",
-    "strip_accents",
-    "tokenize_chinese_chars",
     "model_max_length",
     "padding_side",
     "truncation_side",
@@ -31,16 +28,13 @@ SETTINGS = (
     "clean_up_tokenization_spaces",
     "model_input_names",
 )
-# transformers' classes that split and frame text as BERT's does. Some leave out the segment ids.
-WITH_SEGMENTS = ("Bert", "ConvBert", "Electra", "LayoutLM", "Lxmert", "MobileBert", "SqueezeBert")
-FROM_THE_FILE = ("PreTrained", "TokenizersBackend")  # these do whatever tokenizer.json says
-WITHOUT_SEGMENTS = ("DistilBert", *FROM_THE_FILE)
-# Our settings, and their names in tokenizer.json.
-NORMALIZER_NAMES = {
-    "do_lower_case": "lowercase",
-    "strip_accents": "strip_accents",
-    "tokenize_chinese_chars": "handle_chinese_chars",
-}
+# transformers' classes that split and frame text as BERT's does.
+SAME_AS_BERTS = ("Bert", "ConvBert", "Electra", "LayoutLM", "Lxmert", "MobileBert", "SqueezeBert")
+FROM_THE_FILE = (
+    "PreTrained",
+    "TokenizersBackend",
+    "ModernBert",
+)  # these do what tokenizer.json says
 
 
 def read_pieces(path: Path) -> list[str]:
@@ -61,99 +55,83 @@ def pieces_by_id(ids: dict[str, int]) -> list[str]:
     return pieces
 
 
-def read_tokenizer(folder: Path) -> dict[str, Any]:
-    """The arguments of the tokenizer's constructor."""
-    files = [read_json(folder / x) for x in ("special_tokens_map.json", "tokenizer_config.json")]
-    config, model = files[0] | files[1], read_json(folder / "config.json")
-    whole = read_json(folder / "tokenizer.json")  # its padding and truncation are not settings
-    try:
-        name = config.get("tokenizer_class") or model.get("tokenizer_class") or "BertTokenizer"
-        kind = name.removesuffix("Fast").removesuffix("Tokenizer")
-        if kind not in WITH_SEGMENTS + WITHOUT_SEGMENTS or config.get("auto_map"):
-            _refuse(folder, f"the tokenizer class {config.get('auto_map') or name}")
-        settings = _read_settings(config, whole, kind, model.get("max_position_embeddings", 512))
-        if whole:
-            _check_steps(folder, whole, settings if kind in FROM_THE_FILE else None)
-        declared = list(dict.fromkeys(token for file in files for token in _declared(file)))
-        named = [settings[name] for name in SPECIAL_TOKENS if name in settings]
-        return settings | {
-            "vocab": _read_vocabulary(folder, whole),
-            "added_tokens_decoder": _read_added(folder, config, whole, named + declared),
-            "additional_special_tokens": declared,
+class Saved:
+    """The files of one checkpoint's tokenizer."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        names = "special_tokens_map.json", "tokenizer_config.json"
+        self.files = [read_json(folder / name) for name in names]
+        self.config, self.model = self.files[0] | self.files[1], read_json(folder / "config.json")
+        self.whole = read_json(folder / "tokenizer.json")  # its padding and truncation are not read
+        family = FAMILIES.get(self.model.get("model_type", "bert"), "Bert")
+        named = self.config.get("tokenizer_class") or self.model.get("tokenizer_class")
+        self.class_name = named or f"{family.removeprefix('Distil')}Tokenizer"  # as transformers 5
+        self.kind = self.class_name.removesuffix("Fast").removesuffix("Tokenizer")
+        self.follows_the_file = self.kind in FROM_THE_FILE
+        if self.config.get("auto_map"):
+            self.refuse(f"the tokenizer class {self.config['auto_map']}")
+
+    def refuse(self, what: str) -> NoReturn:
+        raise CheckpointError(f"{self.folder} has {what}; try AutoTokenizer, or another checkpoint")
+
+    def check_class(self, kind: type) -> type:
+        """A class reads the files that were saved for it, and those that name no class."""
+        names = {x.__name__.removesuffix("Fast").removesuffix("Tokenizer") for x in kind.__mro__}
+        if "Bert" in names:
+            names |= {*SAME_AS_BERTS, "DistilBert"}
+        if not (self.follows_the_file or self.kind in names):
+            self.refuse(f"the tokenizer class {self.class_name}")
+        return kind
+
+    def require(self, step: str, **expected: Any) -> None:
+        for key, value in expected.items() if self.whole else ():
+            found = self.whole[step].get(key, value) if self.whole.get(step) else None
+            if found != value:
+                self.refuse(f"a tokenizer whose {step} has the {key} {found!r}")
+
+    def settings(self, own: tuple[str, ...]) -> dict[str, Any]:
+        names = [name for name in SETTINGS + own if self.config.get(name) is not None]
+        settings: dict[str, Any] = {
+            x: _content(self.config[x]) if x in SPECIAL_TOKENS else self.config[x] for x in names
         }
-    except (KeyError, TypeError, AttributeError, ValueError) as error:
-        raise CheckpointError(
-            f"the tokenizer files in {folder} are malformed ({error!r}); fix or replace them"
-        ) from error
+        if settings.get("model_max_length", 1e30) > 1e9:  # transformers writes 1e30 for "unknown"
+            settings["model_max_length"] = self.model.get("max_position_embeddings", 512)
+        return settings
 
-
-def _refuse(folder: Path, what: str) -> NoReturn:
-    raise CheckpointError(f"{folder} has {what}, and minibert has only BERT's; choose another")
-
-
-def _check_steps(folder: Path, whole: dict[str, Any], settings: dict[str, Any] | None) -> None:
-    """Given the `settings`, also check what transformers' own BertTokenizer would ignore."""
-    expected: list[tuple[str, str, Any]] = [
-        ("model", "type", "WordPiece"),
-        ("model", "continuing_subword_prefix", CONTINUATION),
-        ("normalizer", "type", "BertNormalizer"),
-        ("pre_tokenizer", "type", "BertPreTokenizer"),
-    ]
-    if settings is not None:
-        expected += [
-            ("model", "max_input_chars_per_word", LONGEST_WORD),
-            ("model", "unk_token", settings.get("unk_token", "[UNK]")),
-            ("normalizer", "clean_text", True),
-        ]
-    for step, key, value in expected:
-        found = whole[step].get(key, value) if whole.get(step) else None
-        if found != value:
-            _refuse(folder, f"a tokenizer whose {step} has the {key} {found!r}")
-    if settings is not None:
+    def framing(self, settings: dict[str, Any]) -> tuple[int, int]:
+        """How many separators stand between two texts, and the segment of the second."""
         cls, sep = settings.get("cls_token", "[CLS]"), settings.get("sep_token", "[SEP]")
-        if _rows(whole.get("post_processor") or {}) != _bert_rows(cls, sep):
-            _refuse(folder, "a tokenizer whose post_processor frames texts in another way")
+        processor = self.whole.get("post_processor") or {}
+        named = {"BertProcessing": (1, 1), "RobertaProcessing": (2, 0)}.get(
+            processor.get("type", "")
+        )
+        if named and [processor["cls"][0], processor["sep"][0]] == [cls, sep]:
+            return named
+        for framing in [(1, 1), (1, 0), (2, 0)]:
+            if _template(cls, sep, *framing).items() <= processor.items():
+                return framing
+        self.refuse("a post_processor that frames texts in another way")
 
+    def older_bpe_files(self) -> dict[str, Any]:
+        if not ((self.folder / "vocab.json").exists() and (self.folder / "merges.txt").exists()):
+            self.refuse("no tokenizer.json, nor vocab.json and merges.txt")
+        lines = read_pieces(self.folder / "merges.txt")
+        merges = [line for line in lines if line and not line.startswith("#version")]
+        return {"vocab": read_json(self.folder / "vocab.json"), "merges": merges}
 
-def _rows(processor: dict[str, Any]) -> list[list[tuple[str, int]]]:
-    """How a post-processor lays out one text and a pair: each part, and its segment."""
-    if processor.get("type") == "BertProcessing":
-        return _bert_rows(processor["cls"][0], processor["sep"][0])
-    return [
-        [(part["id"], part["type_id"]) for each in processor.get(row, []) for part in each.values()]
-        for row in ("single", "pair")
-    ]
-
-
-def _bert_rows(cls: str, sep: str) -> list[list[tuple[str, int]]]:
-    single = [(cls, 0), ("A", 0), (sep, 0)]
-    return [single, [*single, ("B", 1), (sep, 1)]]
-
-
-def _read_vocabulary(folder: Path, whole: dict[str, Any]) -> list[str]:
-    pieces = pieces_by_id(whole["model"]["vocab"]) if whole else []
-    # A repeated line leaves a gap in tokenizer.json, which only vocab.txt can fill.
-    if (not pieces or "" in pieces) and (folder / "vocab.txt").exists():
-        pieces = read_pieces(folder / "vocab.txt")
-    if not pieces:
-        raise CheckpointError(f"{folder} has no vocabulary; it needs vocab.txt or tokenizer.json")
-    return pieces
-
-
-def _read_settings(
-    config: dict[str, Any], whole: dict[str, Any], kind: str, positions: int
-) -> dict[str, Any]:
-    normalizer = whole.get("normalizer") or {}
-    in_file = {ours: normalizer[its] for ours, its in NORMALIZER_NAMES.items() if its in normalizer}
-    stated = {name: config[name] for name in SETTINGS if config.get(name) is not None}
-    settings = stated | in_file if kind in FROM_THE_FILE else in_file | stated
-    if kind in WITHOUT_SEGMENTS:
-        settings.setdefault("model_input_names", ["input_ids", "attention_mask"])
-    for name in settings.keys() & SPECIAL_TOKENS:
-        settings[name] = _content(settings[name])
-    if settings.get("model_max_length", 1e30) > 1e9:  # transformers writes 1e30 for "unknown"
-        settings["model_max_length"] = positions
-    return settings
+    def added_tokens(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """Those that have an id, and more special ones, which may have none yet."""
+        declared = list(dict.fromkeys(token for file in self.files for token in _declared(file)))
+        special = [settings[name] for name in SPECIAL_TOKENS if name in settings] + declared
+        entries = {
+            index: {"content": content, "special": content in special}
+            for content, index in read_json(self.folder / "added_tokens.json").items()
+        }
+        entries |= {entry["id"]: entry for entry in self.whole.get("added_tokens", [])}
+        entries |= {int(key): x for key, x in self.config.get("added_tokens_decoder", {}).items()}
+        added = {i: AddedToken.like(x, x["content"] in special) for i, x in sorted(entries.items())}
+        return {"added_tokens_decoder": added, "additional_special_tokens": declared}
 
 
 def _declared(file: dict[str, Any]) -> list[str]:
@@ -169,55 +147,51 @@ def _declared(file: dict[str, Any]) -> list[str]:
     return list(map(_content, tokens))
 
 
-def _read_added(
-    folder: Path, config: dict[str, Any], whole: dict[str, Any], special: list[str]
-) -> dict[int, AddedToken]:
-    entries = {
-        index: {"content": content, "special": content in special}
-        for content, index in read_json(folder / "added_tokens.json").items()
-    }
-    entries |= {entry["id"]: entry for entry in whole.get("added_tokens", [])}
-    entries |= {int(key): entry for key, entry in config.get("added_tokens_decoder", {}).items()}
-    return {
-        index: AddedToken.like(entry, entry["content"] in special)
-        for index, entry in sorted(entries.items())
-    }
-
-
 def _content(token: str | dict[str, str]) -> str:
     return token["content"] if isinstance(token, dict) else token
 
 
-def write_tokenizer(folder: Path, vocabulary: Vocabulary, settings: dict[str, Any]) -> None:
-    added = {index: token._asdict() for index, token in sorted(vocabulary.added.items())}
-    cls, sep = (
-        [settings[name], vocabulary.ids[settings[name]]] for name in ("cls_token", "sep_token")
-    )
-    lines = "".join(piece + "\n" for piece in vocabulary.pieces)
-    (folder / "vocab.txt").write_bytes(lines.encode())
-    named = [settings[name] for name in SPECIAL_TOKENS]
-    more = [x.content for x in vocabulary.added.values() if x.special and x.content not in named]
-    settings = settings | {"additional_special_tokens": more, "added_tokens_decoder": added}
-    write_json(folder / "tokenizer_config.json", {"tokenizer_class": "BertTokenizer", **settings})
-    write_json(
-        folder / "tokenizer.json",
-        {
-            "version": "1.0",
-            "added_tokens": [{"id": index, **entry} for index, entry in added.items()],
-            "normalizer": {
-                "type": "BertNormalizer",
-                "clean_text": True,
-                **{its: settings[ours] for ours, its in NORMALIZER_NAMES.items()},
-            },
-            "pre_tokenizer": {"type": "BertPreTokenizer"},
-            "post_processor": {"type": "BertProcessing", "cls": cls, "sep": sep},
-            "decoder": {"type": "WordPiece", "prefix": CONTINUATION, "cleanup": True},
-            "model": {
-                "type": "WordPiece",
-                "unk_token": settings["unk_token"],
-                "continuing_subword_prefix": CONTINUATION,
-                "max_input_chars_per_word": LONGEST_WORD,
-                "vocab": vocabulary.piece_ids,
-            },
-        },
-    )
+def _template(cls: str, sep: str, separators: int, second_segment: int) -> dict[str, Any]:
+    """How tokenizer.json describes the rows of one text and of a pair."""
+    single = [(cls, 0), ("A", 0), (sep, 0)]
+    pair = [*single, *[(sep, 0)] * (separators - 1), ("B", second_segment), (sep, second_segment)]
+    return {"type": "TemplateProcessing"} | {
+        name: [
+            {"Sequence" if part in ("A", "B") else "SpecialToken": {"id": part, "type_id": segment}}
+            for part, segment in row
+        ]
+        for name, row in [("single", single), ("pair", pair)]
+    }
+
+
+def _post_processor(tokenizer: Any) -> dict[str, Any]:
+    cls, sep = ([x, tokenizer.vocab[x]] for x in (tokenizer.cls_token, tokenizer.sep_token))
+    framing = tokenizer.separators, tokenizer.second_segment
+    if framing == (1, 1):
+        return {"type": "BertProcessing", "cls": cls, "sep": sep}
+    if tokenizer.splitter().trim_offsets:
+        spaces = {
+            "trim_offsets": True,
+            "add_prefix_space": getattr(tokenizer, "add_prefix_space", False),
+        }
+        return {"type": "RobertaProcessing", "cls": cls, "sep": sep} | spaces
+    special = {x: {"id": x, "ids": [index], "tokens": [x]} for x, index in (cls, sep)}
+    return _template(cls[0], sep[0], *framing) | {"special_tokens": special}
+
+
+def write_tokenizer(folder: Path, tokenizer: Any, steps: dict[str, Any]) -> None:
+    tokens = sorted(tokenizer.vocabulary.added.items())
+    added = {index: token._asdict() for index, token in tokens}
+    named = tokenizer.special_tokens_map.values()
+    kind = next(x for x in type(tokenizer).__mro__ if x.__module__.startswith("minibert."))
+    config = {
+        "tokenizer_class": kind.__name__,
+        **{name: getattr(tokenizer, name) for name in SETTINGS + tokenizer.own_settings},
+        "added_tokens_decoder": added,
+    }
+    if more := [x.content for _, x in tokens if x.special and x.content not in named]:
+        config["additional_special_tokens"] = more
+    write_json(folder / "tokenizer_config.json", config)
+    listed = [{"id": index, **entry} for index, entry in added.items()]
+    whole = {"version": "1.0", "added_tokens": listed, "post_processor": _post_processor(tokenizer)}
+    write_json(folder / "tokenizer.json", whole | steps)

@@ -1,9 +1,8 @@
-"""BertTokenizer: the calls of transformers' tokenizer, over the steps in this package."""
+"""The calls of transformers' tokenizer, which WordPiece, BPE and Unigram share."""
 
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, TypeVar
 
 from minibert.base import hub, layout
 from minibert.base.arguments import transformers_arguments
@@ -13,11 +12,11 @@ from minibert.errors import CheckpointError, InputError
 from minibert.tokenizer import storage
 from minibert.tokenizer.batch import BatchEncoding, pad_columns, to_tensors
 from minibert.tokenizer.encoder import Encoder, group_texts
-from minibert.tokenizer.normalizer import Normalizer
 from minibert.tokenizer.rows import Truncation, check_side
 from minibert.tokenizer.splitter import Splitter
 from minibert.tokenizer.vocabulary import AddedToken, Vocabulary
-from minibert.tokenizer.wordpiece import CONTINUATION
+
+SomeTokenizer = TypeVar("SomeTokenizer", bound="Tokenizer")
 
 CLITICS = (".", "?", "!", ",", "n't", "'m", "'s", "'ve", "'re")  # decoded with no space before
 
@@ -32,13 +31,14 @@ class IdOf:
         return self if tokenizer is None else tokenizer.vocab.get(getattr(tokenizer, self.name))
 
 
-class BertTokenizer(KnownToTrainer):
-    """Turns text into the ids that BERT reads, and back.
+class Tokenizer(KnownToTrainer):
+    """Turns text into the ids that a model reads, and back. A subclass says how text is split."""
 
-    `vocab` is the path of a vocab.txt, a list of pieces, or a dict from piece to id.
-    Unless told, it lowercases if the vocabulary has no capitals, and strips accents if it
-    lowercases.
-    """
+    defaults: ClassVar[dict[str, Any]] = {}  # for the constructor, where they are not BERT's
+    own_settings: tuple[str, ...] = ()  # those of a subclass that are saved
+    separators = 1  # between the texts of a pair
+    second_segment = 1
+    normalizer: Any
 
     counts_as = "PreTrainedTokenizerBase"
     is_fast = True  # transformers' word for having offsets
@@ -50,11 +50,8 @@ class BertTokenizer(KnownToTrainer):
     @transformers_arguments
     def __init__(
         self,
-        vocab: PathLike | Sequence[str] | dict[str, int],
-        do_lower_case: bool | None = None,
+        pieces: list[str],
         *,
-        strip_accents: bool | None = None,
-        tokenize_chinese_chars: bool = True,
         unk_token: str = "[UNK]",
         sep_token: str = "[SEP]",
         pad_token: str = "[PAD]",
@@ -73,16 +70,6 @@ class BertTokenizer(KnownToTrainer):
         model_input_names: Sequence[str] = ("input_ids", "token_type_ids", "attention_mask"),
     ) -> None:
         check_side(padding_side=padding_side, truncation_side=truncation_side)
-        if isinstance(vocab, str | os.PathLike):
-            vocab = storage.read_pieces(Path(vocab))
-        pieces = storage.pieces_by_id(vocab) if isinstance(vocab, dict) else list(vocab)
-        if unk_token not in pieces:
-            raise CheckpointError(f"the vocabulary has no {unk_token}; add it or set unk_token")
-        if do_lower_case is None:
-            do_lower_case = not any(piece.isalpha() and piece != piece.lower() for piece in pieces)
-        self.do_lower_case = do_lower_case
-        self.strip_accents = strip_accents
-        self.tokenize_chinese_chars = tokenize_chinese_chars
         self.model_max_length = model_max_length
         self.padding_side = padding_side
         self.truncation_side = truncation_side
@@ -91,7 +78,6 @@ class BertTokenizer(KnownToTrainer):
         self.model_input_names = list(model_input_names)
 
         self.vocabulary = Vocabulary(pieces)
-        self.normalizer = Normalizer(do_lower_case, strip_accents, tokenize_chinese_chars)
         self._splitters: dict[bool, Splitter] = {}
         for saved_id, token in (added_tokens_decoder or {}).items():
             if self._add(token) != saved_id:
@@ -111,20 +97,58 @@ class BertTokenizer(KnownToTrainer):
 
     @classmethod
     @transformers_arguments
-    def from_pretrained(cls, name: PathLike, **options: Any) -> "BertTokenizer":
+    def from_pretrained(cls: type[SomeTokenizer], name: PathLike, **options: Any) -> SomeTokenizer:
         """Load from a Hub name or a folder. Options are the Hub's, or override the settings."""
+        return cls.load(name, options, lambda saved: saved.check_class(cls))
+
+    @staticmethod
+    def load(
+        name: PathLike, options: dict[str, Any], choose: Callable[[storage.Saved], Any]
+    ) -> Any:
         folder = hub.locate(name, layout.TOKENIZER_FILES, **hub.take_hub_options(options))
-        saved = storage.read_tokenizer(folder)
-        saved["additional_special_tokens"] += options.pop("additional_special_tokens", None) or []
-        tokenizer = cls(**saved | options)
+        options.pop("config", None)  # transformers would read only its model_type
+        try:
+            kind = choose(saved := storage.Saved(folder))
+            arguments = kind._arguments(saved)
+            arguments |= saved.added_tokens(kind.defaults | arguments)
+            arguments["additional_special_tokens"] += (
+                options.pop("additional_special_tokens", 0) or []
+            )
+            tokenizer = kind(**arguments | options)
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
+            if isinstance(error, InputError):
+                raise
+            raise CheckpointError(
+                f"the tokenizer files in {folder} are malformed ({error!r}); fix or replace them"
+            ) from error
         tokenizer.name_or_path = str(name)
         return tokenizer
 
     @transformers_arguments
     def save_pretrained(self, folder: PathLike) -> None:
-        settings = {name: getattr(self, name) for name in storage.SETTINGS}
         with staged_folder(folder, stale=layout.TOKENIZER_FILES) as scratch:
-            storage.write_tokenizer(scratch, self.vocabulary, settings)
+            storage.write_tokenizer(scratch, self, self._write_steps(scratch))
+
+    # What a subclass supplies
+
+    @classmethod
+    def _arguments(cls, saved: storage.Saved) -> dict[str, Any]:
+        """Those of the constructor, from a checkpoint's files."""
+        raise NotImplementedError
+
+    def _write_steps(self, folder: Path) -> dict[str, Any]:
+        """Write any file of its own, and return its part of tokenizer.json."""
+        raise NotImplementedError
+
+    def _new_splitter(self, find_special: bool) -> Splitter:
+        raise NotImplementedError
+
+    def convert_tokens_to_string(self, tokens: Sequence[str]) -> str:
+        raise NotImplementedError
+
+    def _cleaned(self, text: str) -> str:
+        """Decoded text, with clean_up_tokenization_spaces."""
+        raise NotImplementedError
 
     # Text to ids
 
@@ -165,6 +189,8 @@ class BertTokenizer(KnownToTrainer):
         encoder = Encoder(
             self.splitter(split_special_tokens),
             [self.cls_token_id, self.sep_token_id] if add_special_tokens else [],
+            self.separators,
+            self.second_segment,
             Truncation.parse(
                 truncation, max_length, self.truncation_side, stride, return_overflowing_tokens
             ),
@@ -194,13 +220,15 @@ class BertTokenizer(KnownToTrainer):
         options.setdefault("add_special_tokens", False)
         return self(text, pair, **options).tokens()
 
+    def with_own_mask(self, text: Any) -> Any:
+        """A text in which [MASK] is written as this tokenizer writes it. None stays None."""
+        return text and text.replace("[MASK]", self.mask_token)
+
     def splitter(self, split_special_tokens: bool | None = None) -> Splitter:
         """The step from one text to its ids and offsets, with no framing or padding."""
         split = self.split_special_tokens if split_special_tokens is None else split_special_tokens
         if split not in self._splitters:
-            self._splitters[split] = Splitter(
-                self.vocabulary, self.normalizer, self.unk_token, not split
-            )
+            self._splitters[split] = self._new_splitter(find_special=not split)
         return self._splitters[split]
 
     @transformers_arguments
@@ -219,6 +247,9 @@ class BertTokenizer(KnownToTrainer):
         if not isinstance(encoded_inputs, Mapping):
             names = encoded_inputs[0] if encoded_inputs else ["input_ids"]
             encoded_inputs = {name: [row[name] for row in encoded_inputs] for name in names}
+        first = next(iter(encoded_inputs["input_ids"]), None)
+        if hasattr(first, "dtype") and not return_tensors:  # tensors in, tensors out
+            return_tensors = "pt" if hasattr(first, "to") else "np"
         columns = {name: _plain(column) for name, column in encoded_inputs.items()}
         is_batch = all(isinstance(row, list) for row in columns["input_ids"])
         if not is_batch:
@@ -273,17 +304,14 @@ class BertTokenizer(KnownToTrainer):
         text = self.convert_tokens_to_string(self.convert_ids_to_tokens(ids, skip_special_tokens))
         if clean_up_tokenization_spaces is None:
             clean_up_tokenization_spaces = self.clean_up_tokenization_spaces
-        return text.replace(" ' ", "'") if clean_up_tokenization_spaces else text
+        return self._cleaned(text) if clean_up_tokenization_spaces else text
 
     def batch_decode(self, sequences: Iterable[Any], *args: Any, **options: Any) -> list[str]:
         return [self.decode(row, *args, **options) for row in sequences]
 
-    def convert_tokens_to_string(self, tokens: Sequence[str]) -> str:
-        parts = list(tokens[:1])
-        for token in tokens[1:]:
-            joins = token.startswith((CONTINUATION, *CLITICS))
-            parts.append(token.removeprefix(CONTINUATION) if joins else " " + token)
-        return "".join(parts)
+    def piece_text(self, token_id: int) -> str:
+        """One token as people read it, without the sign for the space before it."""
+        return self.vocabulary.tokens[token_id]
 
     def convert_ids_to_tokens(self, ids: Any, skip_special_tokens: bool = False) -> Any:
         ids = _plain(ids)
@@ -342,7 +370,7 @@ class BertTokenizer(KnownToTrainer):
         return [int(each in special) for each in _plain(token_ids_0)]
 
     def num_special_tokens_to_add(self, pair: bool = False) -> int:
-        return 3 if pair else 2
+        return 2 + self.separators * pair
 
     def add_tokens(self, new_tokens: Any, special_tokens: bool = False) -> int:
         """Add tokens that are never split, and return how many ids are new. Each is a string, or

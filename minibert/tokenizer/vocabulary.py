@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from minibert.tokenizer.wordpiece import CONTINUATION
+# Unicode's white space. Python's isspace() also takes four control characters.
+SPACES = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(
+    map(chr, range(0x2000, 0x200B))
+)
+is_space = SPACES.__contains__
 
 
 class AddedToken(NamedTuple):
-    """A token that is looked for in the text before WordPiece runs, and never split."""
+    """A token that is looked for in the text before it is split, and kept whole."""
 
     content: str
     special: bool  # like [MASK]: it can be skipped in decoding
@@ -27,12 +31,9 @@ class AddedToken(NamedTuple):
 
 class Vocabulary:
     def __init__(self, pieces: list[str]) -> None:
-        self.pieces = pieces  # the lines of vocab.txt: a piece's id is its line number
+        self.pieces = pieces  # a piece's id is its place: its line in vocab.txt
         self.piece_ids = {piece: index for index, piece in enumerate(pieces)}
         self.added: dict[int, AddedToken] = {}
-        bare = [piece.removeprefix(CONTINUATION) for piece in pieces]
-        self.widths = list(map(len, bare))  # by id: how many characters of a word it covers
-        self.starts_word = list(map(str.__eq__, pieces, bare))  # by id: it has no ##
         # The pieces and the added tokens together.
         self.tokens = list(pieces)
         self.ids = dict(self.piece_ids)
@@ -42,7 +43,6 @@ class Vocabulary:
         if token.content not in self.ids:
             self.ids[token.content] = len(self.tokens)
             self.tokens.append(shown_as)
-            self.starts_word.append(True)
         token_id = self.ids[token.content]
         known = self.added.get(token_id, token)
         self.added[token_id] = known._replace(special=known.special or token.special)

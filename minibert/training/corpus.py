@@ -12,7 +12,7 @@ import numpy as np
 from minibert.base.files import PathLike
 from minibert.data.lines import Source
 from minibert.errors import FileFormatError
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import Tokenizer
 
 
 class Chunk(NamedTuple):
@@ -27,7 +27,7 @@ class Corpus:
     """An empty line, or the end of a file, ends a document."""
 
     def __init__(
-        self, sources: Sequence[Source], tokenizer: BertTokenizer, size: int, scratch: PathLike
+        self, sources: Sequence[Source], tokenizer: Tokenizer, size: int, scratch: PathLike
     ) -> None:
         # A record is 32-bit numbers: the document, the length, then `size` ids. The first id
         # of each line is stored as its complement, ~id. The file vanishes with the process.
@@ -70,14 +70,14 @@ class Corpus:
 
 
 def _chunks(
-    sources: Sequence[Source], tokenizer: BertTokenizer, size: int
+    sources: Sequence[Source], tokenizer: Tokenizer, size: int
 ) -> Iterator[tuple[int, list[int]]]:
     splitter = tokenizer.splitter(split_special_tokens=True)  # a "[MASK]" in the corpus is text
     document = 0
     pending: list[int] = []
     for source in sources:
         for _, line in chain(source.lines(), [(0, "")]):
-            if ids := splitter.ids(line):
+            if ids := splitter.ids(line if line.strip() else ""):
                 pending += [~ids[0], *ids[1:]]
                 full = len(pending) - len(pending) % size
                 yield from ((document, pending[at : at + size]) for at in range(0, full, size))

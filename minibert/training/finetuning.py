@@ -8,14 +8,14 @@ import torch
 from minibert.base.files import PathLike
 from minibert.base.options import choose_device
 from minibert.base.pretrained import BertPreTrainedModel
-from minibert.config import BertConfig
 from minibert.data.columns import Choice
 from minibert.data.labelled import read_labelled
 from minibert.data.lines import Source
 from minibert.data.tables import Layout
 from minibert.data.windows import Windower
+from minibert.family.auto import AutoConfig, load_as
 from minibert.tasks.task import check_max_length, check_vocabulary_fits
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import AutoTokenizer
 from minibert.training.loop import seeding, train_and_save
 from minibert.training.recipe import Recipe
 from minibert.training.run import Epoch, Run
@@ -57,12 +57,12 @@ def finetune(
     labels, problem_type = kind.head_settings(dataset, held_out)
 
     with seeding(recipe.seed):
-        tokenizer = BertTokenizer.from_pretrained(model)
+        tokenizer = AutoTokenizer.from_pretrained(model)
         bert = _with_head(kind.task_class.model_class, model, labels, problem_type)
         check_vocabulary_fits(bert, tokenizer)
         check_max_length(recipe.max_length, bert)
         # Saved with the tokenizer, so that inference never reads past the trained positions.
-        limit = min(bert.config.max_position_embeddings, tokenizer.model_max_length)
+        limit = min(bert.config.longest_input, tokenizer.model_max_length)
         tokenizer.model_max_length = recipe.max_length or limit
         length = recipe.max_length or min(limit, kind.task_class.window_length or limit)
         objective = kind(
@@ -79,14 +79,14 @@ def _with_head(
     problem_type: str | None,
 ) -> BertPreTrainedModel:
     """A head that was trained for these very labels is kept. Any other starts afresh."""
-    saved = BertConfig.from_pretrained(name).id2label
+    saved = AutoConfig.from_pretrained(name).id2label
     is_same = (
         sorted(map(str.casefold, saved.values())) == sorted(map(str.casefold, labels)) or not labels
     )
     id2label = saved if is_same else dict(enumerate(labels))
-    model = model_class.from_pretrained(name, id2label=id2label, problem_type=problem_type)
+    model = load_as(model_class, name, id2label=id2label, problem_type=problem_type)
     if not is_same:
-        model._init_weights(model.get_submodule("classifier"))
+        model.get_submodule("classifier").apply(model._init_weights)
     for stale in ("sentence_transformers", "sbert_ce_default_activation_function"):
         model.config.extras.pop(stale, None)  # it would overrule the problem type
     return model

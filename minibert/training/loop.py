@@ -16,7 +16,7 @@ from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import LARGEST
 from minibert.errors import TrainingError
 from minibert.speed import optimize
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import Tokenizer
 from minibert.training.distributed import ProcessGroup, join_process_group
 from minibert.training.objective import Example, Objective, seeded
 from minibert.training.recipe import Recipe
@@ -78,7 +78,7 @@ def train(
 
 def train_and_save(
     model: BertPreTrainedModel,
-    tokenizer: BertTokenizer,
+    tokenizer: Tokenizer,
     objective: Objective,
     recipe: Recipe,
     run: Run,

@@ -18,10 +18,11 @@ from minibert.config import BertConfig
 from minibert.data.lines import Source
 from minibert.data.metrics import Metrics
 from minibert.data.windows import Windower
-from minibert.heads import IGNORE, BertForPreTraining, cross_entropy
+from minibert.family.auto import AutoConfig, AutoModelForMaskedLM, AutoModelForPreTraining
+from minibert.heads import IGNORE, cross_entropy
 from minibert.speed import optimize
 from minibert.tasks.task import check_max_length, check_vocabulary_fits
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import AutoTokenizer, Tokenizer
 from minibert.training.corpus import Corpus
 from minibert.training.loop import seeding, train_and_save
 from minibert.training.objective import SAMPLE_SIZE, Example, Objective, seeded, share, to_batch
@@ -34,7 +35,7 @@ FOLLOWS, IS_RANDOM = 0, 1
 
 
 def mask_tokens(
-    ids: list[int], tokenizer: BertTokenizer, rng: random.Random, whole_words: bool = False
+    ids: list[int], tokenizer: Tokenizer, rng: random.Random, whole_words: bool = False
 ) -> tuple[list[int], list[int]]:
     """Choose 15% of a row's tokens to guess. Return the row as BERT sees it, and the labels."""
     special = set(tokenizer.all_special_ids)
@@ -64,8 +65,15 @@ def mask_tokens(
 
 class Pretraining(Objective):
     def __init__(
-        self, corpus: Corpus, held_out: Corpus | None, windower: Windower, whole_words: bool
+        self,
+        corpus: Corpus,
+        held_out: Corpus | None,
+        windower: Windower,
+        whole_words: bool,
+        pairs: bool = True,
     ) -> None:
+        """Without `pairs`, for a model with no next-sentence head, a row is one chunk."""
+        self.pairs = pairs
         self.corpus, self.size = corpus, len(corpus)
         self.scored, self.scored_on = (corpus, "train") if held_out is None else (held_out, "eval")
         self.windower, self.whole_words = windower, whole_words
@@ -83,6 +91,15 @@ class Pretraining(Objective):
         ]
 
     def example(self, corpus: Corpus, index: int, rng: random.Random) -> Example:
+        texts, targets = self._pair(corpus, index, rng) if self.pairs else ([corpus[index].ids], {})
+        window = self.windower.row(*texts)
+        seen, labels = mask_tokens(window.input_ids, self.windower.tokenizer, rng, self.whole_words)
+        return Example(window._replace(input_ids=seen), targets, labels)
+
+    @staticmethod
+    def _pair(
+        corpus: Corpus, index: int, rng: random.Random
+    ) -> tuple[list[list[int]], dict[str, Any]]:
         """Cut a chunk in two, at a line if it can. Half of the time, swap the second part."""
         chunk = corpus[index]
         cut = (
@@ -99,18 +116,17 @@ class Pretraining(Objective):
             starts = [0, *other.breaks] if chunk.breaks else range(len(other.ids))
             start = rng.choice([at for at in starts if at + wanted <= len(other.ids)] or [0])
             second, label = other.ids[start : start + wanted], IS_RANDOM
-        window = self.windower.row(first, second)
-        seen, labels = mask_tokens(window.input_ids, self.windower.tokenizer, rng, self.whole_words)
-        return Example(window._replace(input_ids=seen), {"next_sentence_label": label}, labels)
+        return [first, second], {"next_sentence_label": label}
 
     def loss(self, model: nn.Module, part: list[Example], whole: list[Example]) -> Tensor:
         """The sum of two means, one over the chosen tokens and one over the rows."""
         batch = to_batch(part, next(model.parameters()).device)
-        follows = batch.pop("next_sentence_label")
+        follows = batch.pop("next_sentence_label", None)
         out = model(**batch, predict_at=batch["labels"] != IGNORE)
-        return out.loss * share(part, whole) + cross_entropy(
-            out.seq_relationship_logits, follows
-        ) * len(part) / len(whole)
+        loss = out.loss * share(part, whole)
+        if follows is None:
+            return loss
+        return loss + cross_entropy(out.seq_relationship_logits, follows) * len(part) / len(whole)
 
     @torch.no_grad()
     def evaluate(self, model: Any) -> Metrics:
@@ -124,20 +140,20 @@ class Pretraining(Objective):
         values: dict[str, list[float]] = {}
         for at in range(0, len(examples), 32):
             batch = to_batch(examples[at : at + 32], model.device)
-            labels, follows = batch.pop("labels"), batch.pop("next_sentence_label")
+            labels, follows = batch.pop("labels"), batch.pop("next_sentence_label", None)
             hidden = (batch["input_ids"] == self.windower.tokenizer.mask_token_id) & (
                 labels != IGNORE
             )
             out, right = model(**batch, predict_at=hidden), labels[hidden]
             measured = {
-                "masked_loss": nn.functional.cross_entropy(
-                    out.prediction_logits, right, reduction="none"
-                ),
-                "masked_accuracy": out.prediction_logits.argmax(dim=1) == right,
+                "masked_loss": nn.functional.cross_entropy(out[0], right, reduction="none"),
+                "masked_accuracy": out[0].argmax(dim=1) == right,
                 "baseline_loss": -frequency_logits.log_softmax(dim=0)[right],
                 "baseline_accuracy": frequency_logits.argmax() == right,
-                "next_sentence_accuracy": out.seq_relationship_logits.argmax(dim=1) == follows,
             }
+            if follows is not None:
+                guesses = out.seq_relationship_logits.argmax(dim=1)
+                measured["next_sentence_accuracy"] = guesses == follows
             for name, each in measured.items():
                 values.setdefault(name, []).extend(each.tolist())
         return {name: sum(each) / max(len(each), 1) for name, each in values.items()}
@@ -176,26 +192,26 @@ def pretrain(
     held_out_sources = [] if eval is None else [Source(eval, encoding)]
 
     with seeding(recipe.seed), ExitStack() as files:
-        tokenizer = BertTokenizer.from_pretrained(model)
+        tokenizer = AutoTokenizer.from_pretrained(model)
+        pairs = (config or AutoConfig.from_pretrained(model)).stock_type() == "bert"
+        kind = AutoModelForPreTraining if pairs else AutoModelForMaskedLM
         if config is None:
-            bert = BertForPreTraining.from_pretrained(model, new_head=True)
+            bert = kind.from_pretrained(model, new_head=True)
         else:
-            config = config.overridden(
-                vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id
-            )
-            bert = BertForPreTraining(config)
+            sizes = {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id}
+            bert = kind.from_config(config, **sizes)
         check_vocabulary_fits(bert, tokenizer)
         check_max_length(recipe.max_length, bert)
-        length = recipe.max_length or min(PRETRAINING_LENGTH, bert.config.max_position_embeddings)
+        length = recipe.max_length or min(PRETRAINING_LENGTH, bert.config.longest_input)
         if config is not None:  # the later positions stay random, so tasks must not use them
             tokenizer.model_max_length = length
         run.folder.mkdir(parents=True, exist_ok=True)
+        windower = Windower(tokenizer, length)
+        room = length - tokenizer.num_special_tokens_to_add(pairs)
         corpus, *held_out = (
-            files.enter_context(closing(Corpus(each, tokenizer, length - 3, run.folder)))
+            files.enter_context(closing(Corpus(each, tokenizer, room, run.folder)))
             for each in (sources, held_out_sources)
             if each
         )
-        objective = Pretraining(
-            corpus, next(iter(held_out), None), Windower(tokenizer, length), whole_words
-        )
+        objective = Pretraining(corpus, next(iter(held_out), None), windower, whole_words, pairs)
         return train_and_save(bert, tokenizer, objective, recipe, run, device, str(model))

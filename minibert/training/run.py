@@ -23,7 +23,7 @@ from minibert.base.pretrained import BertPreTrainedModel
 from minibert.base.terminal import json_line
 from minibert.data.metrics import Metrics
 from minibert.errors import CheckpointError, InputError
-from minibert.tokenizer import BertTokenizer
+from minibert.tokenizer import Tokenizer
 from minibert.training.recipe import Recipe
 
 STATE_FILE = "training-state.pt"
@@ -206,7 +206,7 @@ class Run:
     def _write_history(self, path: Path) -> None:
         path.write_text("".join(json_line(each) + "\n" for each in self.history), encoding="utf-8")
 
-    def finish(self, model: BertPreTrainedModel, tokenizer: BertTokenizer) -> None:
+    def finish(self, model: BertPreTrainedModel, tokenizer: Tokenizer) -> None:
         """In one step, put the result in, and take the state and any earlier result out."""
         if not self.writes:
             return

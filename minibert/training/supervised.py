@@ -120,18 +120,17 @@ class Entities(Supervised):
         return ["O", *(f"{prefix}-{kind}" for kind in kinds for prefix in "BI")], None
 
     def row_examples(self, row: Any) -> list[Example]:
-        pieces = list(map(self.ids, row.words))
+        splitter = self.windower.tokenizer.splitter()
+        pieces = splitter.ids_by_word(row.words)
         ids, starts = list(chain(*pieces)), list(accumulate(map(len, pieces), initial=0))
         tags = ["O"] * len(ids)
         for kind, first, stop in tag_spans(row.tags):
             for token in range(starts[first], starts[stop]):
                 tags[token] = f"{'B' if token == starts[first] else 'I'}-{kind}"
         # The file's word "@ada" is two words to BERT, and each will be tagged on its own.
-        starts_word = self.windower.tokenizer.vocabulary.starts_word
-        labels = [
-            self.label_ids[tag.casefold()] if starts_word[i] else IGNORE
-            for i, tag in zip(ids, tags, strict=True)
-        ]
+        labels = [IGNORE] * len(ids)
+        for word in splitter.word_slices(ids):
+            labels[word.start] = self.label_ids[tags[word.start].casefold()]
         return [
             Example(w, {}, [IGNORE, *labels[w.span], IGNORE]) for w in self.windower.single(ids)
         ]

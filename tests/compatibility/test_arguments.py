@@ -120,7 +120,7 @@ def test_a_config_from_transformers(pretrained):
 def test_a_config_as_json(tmp_path):
     config = BertConfig(**TINY, pooling="mean", label2id={"no": "0", "yes": "1"})
     config.to_json_file(tmp_path / "my.json")
-    assert BertConfig.from_json_file(tmp_path / "my.json") == config
+    assert BertConfig.from_json_file(tmp_path / "my.json").to_dict() == config.to_dict()
     assert config.id2label == {0: "no", 1: "yes"} and config.use_return_dict
 
 

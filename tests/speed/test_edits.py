@@ -18,6 +18,7 @@ from torch.utils.checkpoint import checkpoint
 
 import minibert
 from minibert import optimize
+from minibert.family import modernbert, mpnet, roberta
 from minibert.model import BertEncoder, BertLayer, BertModel, BertPooler, BertSelfAttention
 from minibert.speed import stock
 
@@ -416,7 +417,8 @@ def test_the_check_alone_also_catches_an_edit_to_the_source(edited, monkeypatch,
 
 
 def test_the_fingerprints_are_those_of_the_source():
-    classes = vars(minibert.model) | vars(minibert.heads)
+    modules = minibert.model, minibert.heads, roberta, mpnet, modernbert
+    classes = {name: x for module in modules for name, x in vars(module).items()}
     found = {name: stock.fingerprint(classes[name]) for name in stock.FINGERPRINTS}
     assert found == stock.FINGERPRINTS
 
@@ -451,7 +453,7 @@ def test_a_patch_to_a_class_that_is_switched_on_later(monkeypatch):
 
 
 def test_a_loss_that_is_edited_to_read_every_row(edited):
-    old = "self.loss(logits, labels)"
+    old = "self.loss_for(logits, labels)"
     library = edited(old, f"{old} + out.last_hidden_state.square().mean()", "heads.py")
     model, batch = (
         tiny_model("BertForSequenceClassification"),
