@@ -12,7 +12,7 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
-from bench import accuracy, models, processes, tasks, tokenizing, training
+from bench import accuracy, family, models, processes, tasks, tokenizing, training
 from bench.race import Settings
 from bench.texts import Texts
 
@@ -24,6 +24,8 @@ SUITES = {
     "tokenizer": tokenizing.suite,
     "commands": processes.suite,
     "training": training.suite,
+    "family": family.models,
+    "family-tokenizers": family.tokenizers,
 }
 LIBRARIES = {
     "torch",

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from minibert.base.defaults import BERT
 from minibert.base.files import PathLike
@@ -99,11 +100,9 @@ def parity(name: PathLike = BERT, texts: Sequence[str] = TEXTS) -> ParityReport:
         return_tensors="pt",
     )
     with_pooler = isinstance(ours, BertModel) and ours.pooler is not None
-    our32, their32, our64, their64 = (
-        dict(_stages(model.to(dtype), batch, with_pooler))
-        for dtype in (torch.float32, torch.float64)
-        for model in (ours, theirs)
-    )
+    our32, their32 = (dict(_stages(model, batch, with_pooler)) for model in (ours, theirs))
+    with StayingInFloat64():
+        our64, their64 = (dict(_stages(x.double(), batch, with_pooler)) for x in (ours, theirs))
     differences = [
         Difference(
             stage,
@@ -114,6 +113,16 @@ def parity(name: PathLike = BERT, texts: Sequence[str] = TEXTS) -> ParityReport:
         for stage in our32
     ]
     return ParityReport(len(texts), mismatched, differences)
+
+
+class StayingInFloat64(TorchFunctionMode):
+    """transformers' ModernBERT casts to float32 for its rotation, its softmax and its losses, even
+    from float64. Within this mode it does not, so that one bound serves every model."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.float, torch.nn.functional.softmax) and args[0].dtype == torch.float64:
+            return args[0] if func is Tensor.float else func(*args, **kwargs | {"dtype": None})
+        return func(*args, **kwargs or {})
 
 
 @contextmanager

@@ -86,7 +86,7 @@ class Check:
         for probe in self.expected if dtype == torch.float32 else self.in_any_precision:
             try:
                 found = self._results(candidate, probe)
-                for what, error in _errors(found, self.expected[probe]):
+                for what, error in _errors(found, self.expected[probe], dtype != torch.float32):
                     is_gradient = what.startswith("gradient")
                     if not error <= max(allowed, GRADIENT_TOLERANCE * is_gradient):  # or is NaN
                         return f"it changed the {what} on {probe.name} by {error:.1e}"
@@ -201,7 +201,7 @@ def _gradients(model: nn.Module, outputs: list[Tensor]) -> Results:
     }
 
 
-def _errors(found: Results, expected: Results) -> Iterator[tuple[str, float]]:
+def _errors(found: Results, expected: Results, rounds: bool) -> Iterator[tuple[str, float]]:
     """Each difference, relative to the size of what was expected."""
 
     def size(x: Tensor) -> float:
@@ -214,4 +214,9 @@ def _errors(found: Results, expected: Results) -> Iterator[tuple[str, float]]:
     for name, x in expected.items():
         floor = 1e-3 * largest + 1e-30 if name.startswith("gradient") else 1.0
         what = "output" if name.startswith("output") else name
-        yield what, size(found[name] - x) / max(size(x), floor)
+        difference = found[name] - x
+        if rounds and x.dim() == 3 and difference.isfinite().all():
+            # In ModernBERT any rounding changes a rare token completely, so leave those out.
+            tokens = difference.flatten(0, 1)
+            difference = tokens[tokens.norm(dim=1).argsort()[: len(tokens) - len(tokens) // 20]]
+        yield what, size(difference) / max(size(x), floor)

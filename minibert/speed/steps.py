@@ -11,7 +11,7 @@ from minibert import model as plain
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.heads import BertLMPredictionHead
 from minibert.speed import attention, buckets, heads, onednn
-from minibert.speed.calibration import typical_inputs
+from minibert.speed.calibration import too_sensitive_for_int8, typical_inputs
 from minibert.speed.frozen import AddAndNorm, FrozenLinear, LinearGelu, linear_from
 from minibert.speed.graphs import GraphCache
 from minibert.speed.heads import PackedHead
@@ -109,6 +109,10 @@ class Steps:
             )
         linears = (nn.Linear, LinearGelu)
         yield Step(f"{self.precision} weights", linears, self.freeze, IN_THE_LAYERS, rounds)
+        if self.dtype == torch.int8:
+            yield Step(
+                "more bits where needed", linears, self.freeze_sensitive, IN_THE_LAYERS, rounds=True
+            )
         if self.dtype == torch.float16:
             yield Step(
                 "float16 residuals", (AddAndNorm,), lambda x, _: x.use_float16(), rounds=True
@@ -161,6 +165,8 @@ class Steps:
     def round_attention(self, module: PackedSelfAttention, site: Site) -> nn.Module:
         """Take the mean key from every key. Each query's scores then fall by one amount, which the
         softmax ignores. Some checkpoints' scores are near 400, where bfloat16 counts in twos."""
+        if site.path in self.sensitive:
+            raise NothingToDo
         if isinstance(module, FusedSelfAttention):
             query, key, value = module.qkv.bias.chunk(3)
             mean_key = module.qkv(self.typical[f"{site.path}.key"]).mean(dim=0).chunk(3)[1]
@@ -174,19 +180,30 @@ class Steps:
         return OneDnnLinear(linear)
 
     def freeze(self, linear: nn.Linear, site: Site) -> nn.Module:
+        if site.path in self.sensitive:
+            raise NothingToDo
+        return self._frozen(linear, site, self.dtype)
+
+    def freeze_sensitive(self, linear: nn.Linear, site: Site) -> nn.Module:
+        if site.path not in self.sensitive:
+            raise NothingToDo
+        is_half = self.sensitive[site.path] == 16
+        return self._frozen(linear, site, self.attention_dtype if is_half else torch.float32)
+
+    def _frozen(self, linear: nn.Linear, site: Site, dtype: torch.dtype) -> nn.Module:
         holder = site.ancestors[-1]
         is_known_use = site.is_inside(PackedLayer) and (
             type(holder) in TAKE_ANY_PRECISION or any(map(_is_relative, site.ancestors[-2:]))
         )
         options = {"gelu": isinstance(linear, LinearGelu), "to_float32": not is_known_use}
-        if self.dtype == torch.int8:
+        if dtype == torch.int8:
             path = f"{site.path}.dense" if options["gelu"] else site.path.replace(".qkv", ".query")
             rotate = not path.endswith("attention.output.dense")  # its input has no outliers
             frozen: nn.Module = Int8Linear(
                 linear.weight, linear.bias, self.typical.get(path), rotate, **options
             )
         else:
-            frozen = FrozenLinear(linear.weight, linear.bias, self.dtype, **options)
+            frozen = FrozenLinear(linear.weight, linear.bias, dtype, **options)
         if not is_known_use:  # the user's code, or a hook, may read it
             frozen.weight = linear.weight
         return frozen
@@ -194,6 +211,10 @@ class Steps:
     @cached_property
     def typical(self) -> dict[str, Tensor]:
         return typical_inputs(self.model)
+
+    @cached_property
+    def sensitive(self) -> dict[str, int]:
+        return too_sensitive_for_int8(self.model, self.typical) if self.dtype == torch.int8 else {}
 
 
 def _is_relative(module: nn.Module) -> bool:

@@ -66,13 +66,12 @@ def compose(text: str) -> Iterator[Edit]:
         for match in re.finditer(".[mj]*", text.translate(_KINDS)):
             start, end = match.span()
             if (new := unicodedata.normalize("NFC", text[start:end])) != text[start:end]:
-                yield start, end, new, _origins(start, end, len(new))
-
-
-def _origins(start: int, end: int, count: int) -> list[int]:
-    """The first new character took in those that are gone, or the last old one gave the extra."""
-    gone = max(end - start - count, 0)
-    return [min(start + at + gone * (at > 0), end - 1) for at in range(count)]
+                # A few letters come apart. If some are joined, the first takes in the others.
+                apart = [
+                    i for i in range(start, end) for _ in unicodedata.normalize("NFC", text[i])
+                ]
+                apart += apart[-1:] * (len(new) - len(apart))
+                yield start, end, new, apart[:1] + apart[len(apart) - len(new) + 1 :]
 
 
 def _kind(char: str) -> str:

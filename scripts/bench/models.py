@@ -24,8 +24,9 @@ def attempt(rows, size, in_order, call, prepare=lambda batch: batch, to_numpy=np
     batches = []
     for group in groups:
         width = max(len(rows[index]) for index in group)
-        ids = np.array([rows[index] + [0] * (width - len(rows[index])) for index in group])
-        batches.append(prepare({"input_ids": ids, "attention_mask": (ids > 0).astype(np.int64)}))
+        ids = np.array([rows[index] + [-1] * (width - len(rows[index])) for index in group])
+        mask = (ids >= 0).astype(np.int64)
+        batches.append(prepare({"input_ids": ids * mask, "attention_mask": mask}))
 
     def token_vectors(outputs):
         of_row = {
@@ -57,9 +58,9 @@ def in_torch(library, name, precision, batching, device):
         options = (
             {"dtype": getattr(torch, precision)} if precision else {"attn_implementation": "eager"}
         )
-        model = transformers.BertModel.from_pretrained(name, **options).to(device)
+        model = transformers.AutoModel.from_pretrained(name, **options).to(device)
     else:
-        model = minibert.BertModel.from_pretrained(name).to(device)
+        model = minibert.AutoModel.from_pretrained(name).to(device)
         model = minibert.optimize(model, precision) if precision else model
 
     @torch.inference_mode()

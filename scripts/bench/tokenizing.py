@@ -6,13 +6,13 @@ from bench.race import Attempt, Contestant, race
 from minibert.base.defaults import BERT
 
 
-def callable_tokenizer(library, offsets, renew):
-    kind = __import__(library).BertTokenizer
-    held = [kind.from_pretrained(BERT)]
+def callable_tokenizer(library, offsets, renew, name=BERT):
+    kind = __import__(library).AutoTokenizer
+    held = [kind.from_pretrained(name)]
 
     def reset():
         if renew:
-            held[0] = kind.from_pretrained(BERT)
+            held[0] = kind.from_pretrained(name)
 
     column = "offset_mapping" if offsets else "input_ids"
     return lambda texts: [

@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers
-from support import TINY, random_batch, tiny_model
+from support import TINY, random_batch, save_tiny, tiny_model
 
 import minibert
 from minibert import (
@@ -131,3 +131,27 @@ def test_an_output_is_a_dict_that_unpacks_as_a_tuple():
     assert output.loss is output.get("loss") is None
     output.loss = logits.sum()
     assert "loss" in output and type(output)({**output}).loss is output["loss"]
+
+
+def test_a_loaded_model_has_its_own_config(pretrained, tmp_path):
+    config = AutoConfig.from_pretrained(pretrained / "config.json")
+    (tmp_path / "model.safetensors").write_bytes((pretrained / "model.safetensors").read_bytes())
+    AutoModel.from_pretrained(tmp_path, config=config).resize_token_embeddings(200)
+    assert config.vocab_size == TINY["vocab_size"]
+
+
+def test_labels_as_scripts_set_them():
+    config = BertConfig(id2label={0: 1, 1: 5}, problem_type="multi_label_classification")
+    assert config.label2id[5] == 1
+    config.label2id["PAD"] = -100
+    assert config.to_dict()["label2id"] == {"1": 0, "5": 1, "PAD": -100}
+    assert config.overridden(id2label={0: "a", 1: "b"}).problem_type == config.problem_type
+    assert config.overridden(num_labels=3).problem_type is None
+    config.label2id = {"b": 1, "a": 0}
+    assert config.id2label == {0: "a", 1: "b"}
+
+
+def test_a_pooler_that_the_checkpoint_lacks_can_be_asked_for(tmp_path):
+    save_tiny(tmp_path, "BertForMaskedLM")
+    assert AutoModel.from_pretrained(tmp_path).pooler is None
+    assert AutoModel.from_pretrained(tmp_path, add_pooling_layer=True).pooler.dense.weight.any()

@@ -266,3 +266,34 @@ def test_a_config_class_of_ones_own(kind, pretrained, tmp_path):
     Model.from_pretrained(pretrained, pooling="mean", num_labels=3).save_pretrained(tmp_path)
     config = Model.from_pretrained(tmp_path).config
     assert (type(config), config.pooling, config.num_labels) == (kind, "mean", 3)
+
+
+def test_a_config_class_may_set_its_fields_first():
+    class Early(BertConfig):
+        def __init__(self, width=7, **settings):
+            self.width = width
+            super().__init__(**settings)
+
+    assert Early.from_dict(Early(3).to_dict()).width == 3
+
+
+def test_the_usual_names_are_free_for_a_subclass():
+    model = tiny_model("BertForSequenceClassification")
+    for name in ("loss", "score", "encode", "head", "body", "architecture", "layers", "pooled"):
+        setattr(model, name, module := nn.Identity())
+        assert getattr(model, name) is module
+    model.bert.pooler = nn.Identity()  # it takes no mask
+    assert model.bert(**random_batch()).pooler_output.shape == (5, 14, 32)
+
+
+def test_labels_never_replace_a_trained_layer_of_another_size(pretrained, tmp_path):
+    class Wide(Simple):
+        def __init__(self, config, width=8):
+            super().__init__(config)
+            self.extra = nn.Linear(width, width)
+
+    Wide.from_pretrained(pretrained, width=6, num_labels=3).save_pretrained(tmp_path)
+    for labels in (3, 4):
+        with pytest.raises(CheckpointError, match=r"extra\.weight"):
+            Wide.from_pretrained(tmp_path, num_labels=labels)
+    assert Wide.from_pretrained(tmp_path, width=6, num_labels=4).classifier.out_features == 4

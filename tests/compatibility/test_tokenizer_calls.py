@@ -3,6 +3,7 @@
 import pickle
 
 import pytest
+import torch
 import transformers
 from hypothesis import given, strategies as st
 from support import real_tokenizers
@@ -96,3 +97,9 @@ def test_never_split(tmp_path):
         assert tokens == ["a", "[unused1]", "category"]
     with pytest.raises(InputError, match="add_tokens"):
         load("bert-base-uncased", never_split=["covid-19"])
+
+
+def test_rows_of_tensors_are_padded_as_tensors():
+    rows = [{"input_ids": torch.tensor([5, 6, 7][:length])} for length in (1, 3)]
+    ours, theirs = (each.pad(rows) for each in real_tokenizers())
+    assert ours.copy().to("cpu").attention_mask.equal(theirs.attention_mask)

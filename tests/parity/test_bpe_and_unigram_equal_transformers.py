@@ -81,7 +81,7 @@ def test_every_code_point_alone_and_inside_a_word(key, within):
 
 
 TRICKY = [
-    *"abcXYZ09 \t\n\r.,'#$-[]é\u0301\u0327ßΣςİıǅﬁ½中文한ガｶﾞ▁Ġำ",
+    *"abcXYZ09 \t\n\r.,'#$-[]é\u0301\u0327ßΣςİıǅﬁ½中文한ガｶﾞ▁Ġำ\u0958\u093e",
     *"\u200b\u200d\u00a0\u3000\u2028\x00\x85\ufffd\u0378😀🏽",
     *["<mask>", "[MASK]", "</s>", "[SEP]", "<unk>", "  ", "     ", "\r\n", "\u1112\u1161\u11ab"],
     *["the ", " unaffable", "ing", "'s", "'LL", "``", "''", "n't", "z" * 49],

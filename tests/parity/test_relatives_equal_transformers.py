@@ -16,6 +16,7 @@ from support import (
 )
 
 import minibert
+from minibert.analysis.parity import StayingInFloat64
 
 FLOAT64 = 1e-9
 DETAILS = {"output_hidden_states": True, "output_attentions": True}
@@ -36,16 +37,9 @@ HEADS = {
 
 
 @pytest.fixture
-def in_float64(monkeypatch):
-    """transformers' ModernBERT casts to float32 for its rotation, its softmax and its losses.
-    Without those casts, the same bound holds for it as for the others."""
-    to_float, softmax = torch.Tensor.float, torch.nn.functional.softmax
-    monkeypatch.setattr(
-        torch.Tensor, "float", lambda x: x if x.dtype == torch.float64 else to_float(x)
-    )
-    monkeypatch.setattr(
-        torch.nn.functional, "softmax", lambda x, dim, dtype=None, **_: softmax(x, dim)
-    )
+def in_float64():
+    with StayingInFloat64():
+        yield
 
 
 def largest_gaps(ours, theirs, batch):
