@@ -123,11 +123,11 @@ def gap(ours, theirs, mask=None):
     return (difference if mask is None else difference[mask.bool()]).max().item()
 
 
-def gradient_gap(ours, theirs):
+def gradient_gap(ours, theirs, unread=()):
     """The largest difference between the gradients of any parameter."""
     found, expected = (dict(x.named_parameters(remove_duplicate=False)) for x in (ours, theirs))
     assert found.keys() == expected.keys()
-    return max(gap(p.grad, expected[name].grad) for name, p in found.items())
+    return max(gap(p.grad, expected[name].grad) for name, p in found.items() if name not in unread)
 
 
 def cosine(a, b, mask):

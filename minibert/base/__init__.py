@@ -6,6 +6,7 @@ settings.py        the configs' base class
 pretrained.py      the models' base class
 recomputing.py     gradient checkpointing
 loading.py         from a checkpoint to a model
+matching.py        which stored weight goes where, and which may be new
 initialization.py  skipping the random weights that a checkpoint replaces
 checkpoint.py      reading and writing weights
 layout.py          the files of a checkpoint's folder

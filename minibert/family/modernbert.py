@@ -187,21 +187,8 @@ class ModernBertLayer(BertLayer):
         return middle + self.mlp(self.mlp_norm(middle))
 
 
-class ModernBertInitialization(BertPreTrainedModel):
+class ModernBertModel(Renamed, BertModel):
     config_class, base_model_prefix = ModernBertConfig, "model"
-
-    def _init_weights(self, module: nn.Module) -> None:
-        """Every layer adds to one stream, so the more layers there are, the less each adds."""
-        super()._init_weights(module)
-        for name, part in module.named_children():
-            if name == "Wo" and isinstance(part, nn.Linear):
-                depth = self.config.num_hidden_layers
-                nn.init.normal_(
-                    part.weight, std=self.config.initializer_range / math.sqrt(2 * depth)
-                )
-
-
-class ModernBertModel(Renamed, ModernBertInitialization, BertModel):
     _renamed = {"layer": "layers"}
 
     def __init__(self, config: ModernBertConfig, add_pooling_layer: bool = False) -> None:
@@ -211,6 +198,9 @@ class ModernBertModel(Renamed, ModernBertInitialization, BertModel):
         self.layers = nn.ModuleList(ModernBertLayer(config, layer) for layer in range(depth))
         self.final_norm = layer_norm(config)
         self.post_init()
+        for name, weight in self.named_parameters():
+            if name.endswith("Wo.weight"):  # the more layers add to the stream, the less each adds
+                nn.init.normal_(weight, std=config.initializer_range / math.sqrt(2 * depth))
 
     def encoder(self: Any, hidden: Tensor, mask: Tensor) -> EncoderOutput:
         """The checkpoints have no module of this name, so BERT's loop runs on the model itself."""
@@ -221,8 +211,8 @@ class ModernBertModel(Renamed, ModernBertInitialization, BertModel):
         return list(self.layers)
 
 
-class ModernBertPreTrainedModel(ModernBertInitialization):
-    body_class = ModernBertModel
+class ModernBertPreTrainedModel(BertPreTrainedModel):
+    config_class, base_model_prefix, body_class = ModernBertConfig, "model", ModernBertModel
 
 
 class WithTransform(ModernBertPreTrainedModel):
@@ -244,6 +234,7 @@ class WithTransform(ModernBertPreTrainedModel):
 
 class ModernBertForMaskedLM(WithTransform, heads.BertForMaskedLM):
     decoder_path, shared_bias = "decoder", None
+    accepts_loss_kwargs = False  # Trainer then averages accumulated batches, as for transformers'
 
     def add_last_layer(self, config: BertConfig) -> None:
         self.decoder = nn.Linear(config.hidden_size, config.vocab_size, config.decoder_bias)

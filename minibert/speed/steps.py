@@ -127,7 +127,7 @@ class Steps:
 
     def pack_layer(self, layer: plain.BertLayer, site: Site) -> nn.Module:
         _require_unedited(
-            plain.BertSelfAttention, *(type(x) for x in layer.modules() if _is_relative(x))
+            plain.BertSelfAttention, *map(type, filter(_is_relative, layer.modules()))
         )
         return PackedLayer(layer)
 
@@ -185,6 +185,7 @@ class Steps:
         return self._frozen(linear, site, self.dtype)
 
     def freeze_sensitive(self, linear: nn.Linear, site: Site) -> nn.Module:
+        """The layers that int8 left alone."""
         if site.path not in self.sensitive:
             raise NothingToDo
         is_half = self.sensitive[site.path] == 16

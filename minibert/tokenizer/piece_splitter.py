@@ -66,13 +66,11 @@ class PieceSplitter(Splitter):
     def word_slices(self, ids: list[int]) -> list[slice]:
         """Words as BERT has them, as far as the pieces allow: punctuation and CJK stand alone."""
         edges = list(map(self._edges, ids))
-        starts = [
-            at
-            for at, (first, _) in enumerate(edges)
-            if not at
-            or first == " "
-            or (edges[at - 1] != (" ", " ") and "." in first + edges[at - 1][1])
-        ]
+        starts = [0] * bool(ids)
+        for at, ((_, before), (first, _)) in enumerate(pairwise(edges), start=1):
+            # A piece that is only a space belongs to the word after it.
+            if first == " " or (before != " " and "." in (before, first)):
+                starts.append(at)
         words = [slice(*each) for each in pairwise([*starts, len(ids)])]
         return [word for word in words if self._text(ids[word]).strip()]
 

@@ -3,19 +3,20 @@
 import onnxruntime
 import pytest
 import torch
-from support import gap, random_batch, tiny_model
+from support import RELATIVES, gap, random_batch, tiny_model
 from torch.export import Dim
 from torch.utils._pytree import tree_leaves
 
 import minibert
 from minibert import InputError, optimize
 
-MODELS = ["BertModel", *(name for name in minibert.__all__ if name.startswith("BertFor"))]
+OTHERS = [x for x in minibert.__all__ if x.startswith("BertFor")] + [f"{x}Model" for x in RELATIVES]
+MODELS = ["BertModel", *(pytest.param(name, marks=pytest.mark.large) for name in OTHERS)]
 
 
 def batches(name):
     """An example, and inputs of other shapes."""
-    found = [random_batch(lengths) for lengths in ([9, 3], [64, 20, 1, 7], [5])]
+    found = [random_batch(lengths) for lengths in ([9, 3], [62, 20, 1, 7], [5])]
     if name == "BertForMultipleChoice":
         return [{key: torch.stack([x, x.flip(0), x], 1) for key, x in b.items()} for b in found]
     return found

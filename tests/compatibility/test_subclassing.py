@@ -297,3 +297,13 @@ def test_labels_never_replace_a_trained_layer_of_another_size(pretrained, tmp_pa
         with pytest.raises(CheckpointError, match=r"extra\.weight"):
             Wide.from_pretrained(tmp_path, num_labels=labels)
     assert Wide.from_pretrained(tmp_path, width=6, num_labels=4).classifier.out_features == 4
+
+
+def test_a_model_that_takes_nothing_from_the_checkpoint_is_refused(pretrained):
+    class Misnamed(BertPreTrainedModel):
+        def __init__(self, config):
+            super().__init__(config)
+            self.block = BertLayer(config)
+
+    with pytest.raises(CheckpointError, match="no weight"):
+        Misnamed.from_pretrained(pretrained)

@@ -57,7 +57,8 @@ def largest_gaps(ours, theirs, batch):
         found[name] = gap(got[name], expected[name], rows)
     if "loss" in got:
         (got.loss + expected.loss).backward()
-        found["gradients"] = gradient_gap(ours, theirs)
+        # albert-base-v2 stores two different biases, and transformers never reads this one.
+        found["gradients"] = gradient_gap(ours, theirs, unread=["predictions.bias"])
     return found
 
 
