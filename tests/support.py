@@ -105,6 +105,22 @@ def real_tokenizers(checkpoint="bert-base-uncased"):
     )
 
 
+def differing_characters(ours, theirs, characters, start=""):
+    """Those that two tokenizers read differently, alone or inside a word."""
+
+    def differing(chars):
+        text = start + " ".join(f"{char} a{char}b" for char in chars)
+        expected = theirs.backend_tokenizer.encode(text, add_special_tokens=False)
+        if ours.splitter().ids_and_offsets(text) == (expected.ids, expected.offsets):
+            return []
+        half = len(chars) // 2
+        return differing(chars[:half]) + differing(chars[half:]) if half else chars
+
+    theirs("resets truncation and padding")
+    blocks = (characters[at : at + 256] for at in range(0, len(characters), 256))
+    return [char for block in blocks for char in differing(block)]
+
+
 def random_batch(lengths=(9, 3, 14, 9, 1), seed=0, vocab_size=TINY["vocab_size"]):
     generator = torch.Generator().manual_seed(seed)
     shape = (len(lengths), max(lengths))

@@ -116,9 +116,14 @@ class Saved:
     def older_bpe_files(self) -> dict[str, Any]:
         if not ((self.folder / "vocab.json").exists() and (self.folder / "merges.txt").exists()):
             self.refuse("no tokenizer.json, nor vocab.json and merges.txt")
-        lines = read_pieces(self.folder / "merges.txt")
-        merges = [line for line in lines if line and not line.startswith("#version")]
-        return {"vocab": read_json(self.folder / "vocab.json"), "merges": merges}
+        vocab, path = read_json(self.folder / "vocab.json"), self.folder / "merges.txt"
+        lines = path.read_text(encoding="utf-8-sig").splitlines()
+        merges = [
+            line.split() for line in lines if line.strip() and not line.startswith("#version")
+        ]
+        if not merges or not all(len(pair) == 2 and "".join(pair) in vocab for pair in merges):
+            raise CheckpointError(f"{path} does not hold merges of vocab.json's pieces; replace it")
+        return {"vocab": vocab, "merges": merges}
 
     def added_tokens(self, settings: dict[str, Any]) -> dict[str, Any]:
         """Those that have an id, and more special ones, which may have none yet."""

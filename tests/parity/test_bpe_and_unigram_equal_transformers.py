@@ -8,7 +8,7 @@ from functools import cache
 import pytest
 import transformers
 from hypothesis import given, settings, strategies as st
-from support import PUBLISHED
+from support import PUBLISHED, differing_characters
 from tokenizers import normalizers, pre_tokenizers
 
 import minibert
@@ -68,18 +68,7 @@ def test_every_code_point_alone_and_inside_a_word(key, within):
     # Planes 4 to 13 are empty, and 15 and 16 are private. Of those, a sample shows all there is.
     codes = [*range(0xD800), *range(0xE000, 0x33000), *range(0xE0000, 0xE1000)]
     characters = list(map(chr, [*codes, *range(0x33000, 0x110000, 97)]))
-
-    def differing(chars):
-        text = "a " + " ".join(f"{char} a{char}b" for char in chars)
-        expected = theirs.backend_tokenizer.encode(text, add_special_tokens=False)
-        if ours.splitter().ids_and_offsets(text) == (expected.ids, expected.offsets):
-            return []
-        half = len(chars) // 2
-        return differing(chars[:half]) + differing(chars[half:]) if half else chars
-
-    theirs("resets truncation and padding")
-    blocks = (characters[at : at + 256] for at in range(0, len(characters), 256))
-    found = [char for block in blocks for char in differing(block)]
+    found = differing_characters(ours, theirs, characters, start="a ")
     assert [ascii(char) for char in found if not unicode_versions_disagree(char)] == []
     what = f"{key}: share of code points, all from Unicode versions ({len(found)})"
     within(what, len(found) / 0x110000, 1e-3)
@@ -162,7 +151,12 @@ def test_bpe_from_before_tokenizer_json(tmp_path):
     (tmp_path / "config.json").write_text('{"model_type": "roberta"}')
     loaded = (x.AutoTokenizer.from_pretrained(tmp_path) for x in (minibert, transformers))
     assert_same(*loaded, "The capital of  France is <mask>.")
-    assert AutoTokenizer.from_pretrained(tmp_path).vocab == ours.vocab
+    merges = tmp_path / "merges.txt"
+    merges.write_bytes(merges.read_bytes().replace(b"\n", b" \r\n"))
+    assert AutoTokenizer.from_pretrained(tmp_path).encode("unaffable") == ours.encode("unaffable")
+    merges.write_bytes(b"")
+    with pytest.raises(CheckpointError, match=r"merges\.txt"):
+        AutoTokenizer.from_pretrained(tmp_path)
 
 
 @pytest.mark.parametrize(

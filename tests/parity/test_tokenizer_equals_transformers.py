@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 import transformers
 from hypothesis import given, settings, strategies as st
-from support import real_tokenizers
+from support import differing_characters, real_tokenizers
 from tokenizers import normalizers, pre_tokenizers
 
 from minibert import BertTokenizer
@@ -53,21 +53,7 @@ def unicode_versions_disagree(char):
 def test_every_code_point_alone_and_inside_a_word(checkpoint, within):
     ours, theirs = real_tokenizers(checkpoint)
     characters = [chr(code) for code in range(0x110000) if not 0xD800 <= code <= 0xDFFF]
-
-    def differing(chars):
-        text = " ".join(f"{char} a{char}b" for char in chars)
-        expected = theirs.backend_tokenizer.encode(text, add_special_tokens=False)
-        if ours.splitter().ids_and_offsets(text) == (expected.ids, expected.offsets):
-            return []
-        half = len(chars) // 2
-        return differing(chars[:half]) + differing(chars[half:]) if half else chars
-
-    theirs("resets truncation and padding")
-    found = [
-        char
-        for at in range(0, len(characters), 256)
-        for char in differing(characters[at : at + 256])
-    ]
+    found = differing_characters(ours, theirs, characters)
     assert [ascii(char) for char in found if not unicode_versions_disagree(char)] == []
     within(
         f"{checkpoint}: share of code points, all from Unicode versions ({len(found)})",
