@@ -44,7 +44,11 @@ def is_unreachable(message):
     return "fetch" in message and any(name in message for name in names)
 
 
-@every_page
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(x, marks=[pytest.mark.large] * ("pretraining" in x.name)) for x in PAGES],
+    ids=lambda page: page.name,
+)
 def test_examples_print_what_the_page_shows(page, capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text(encoding="utf-8"), {}

@@ -8,6 +8,7 @@ An attention mask is 1 or True where attention is allowed. It has one of these s
 As in transformers, a 4-D mask of floats may instead hold 0 for yes and -inf for no.
 """
 
+from inspect import CO_VARARGS
 from typing import cast
 
 import torch
@@ -46,7 +47,8 @@ def pool(pooler: nn.Module | None, hidden: Tensor, mask: Tensor) -> Tensor | Non
     """A pooler that was written for transformers takes no mask."""
     if pooler is None:
         return None
-    takes_mask = type(pooler).forward.__code__.co_argcount > 2
+    code = type(pooler).forward.__code__
+    takes_mask = code.co_argcount > 2 or code.co_flags & CO_VARARGS  # a wrapper hands it on
     return pooler(hidden, real_tokens(mask)) if takes_mask else pooler(hidden)
 
 

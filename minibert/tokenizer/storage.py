@@ -30,11 +30,8 @@ SETTINGS = (
 )
 # transformers' classes that split and frame text as BERT's does.
 SAME_AS_BERTS = ("Bert", "ConvBert", "Electra", "LayoutLM", "Lxmert", "MobileBert", "SqueezeBert")
-FROM_THE_FILE = (
-    "PreTrained",
-    "TokenizersBackend",
-    "ModernBert",
-)  # these do what tokenizer.json says
+# And those that do whatever tokenizer.json says.
+FROM_THE_FILE = ("PreTrained", "TokenizersBackend", "ModernBert")
 
 
 def read_pieces(path: Path) -> list[str]:
@@ -65,8 +62,9 @@ class Saved:
         self.config, self.model = self.files[0] | self.files[1], read_json(folder / "config.json")
         self.whole = read_json(folder / "tokenizer.json")  # its padding and truncation are not read
         family = FAMILIES.get(self.model.get("model_type", "bert"), "Bert")
-        named = self.config.get("tokenizer_class") or self.model.get("tokenizer_class")
-        self.class_name = named or f"{family.removeprefix('Distil')}Tokenizer"  # as transformers 5
+        self.named = self.config.get("tokenizer_class") or self.model.get("tokenizer_class")
+        # transformers 5 takes BERT's own class for a DistilBERT that names none.
+        self.class_name = self.named or f"{family.removeprefix('Distil')}Tokenizer"
         self.kind = self.class_name.removesuffix("Fast").removesuffix("Tokenizer")
         self.follows_the_file = self.kind in FROM_THE_FILE
         if self.config.get("auto_map"):
@@ -80,7 +78,7 @@ class Saved:
         names = {x.__name__.removesuffix("Fast").removesuffix("Tokenizer") for x in kind.__mro__}
         if "Bert" in names:
             names |= {*SAME_AS_BERTS, "DistilBert"}
-        if not (self.follows_the_file or self.kind in names):
+        if self.named and not (self.follows_the_file or self.kind in names):
             self.refuse(f"the tokenizer class {self.class_name}")
         return kind
 
@@ -103,9 +101,8 @@ class Saved:
         """How many separators stand between two texts, and the segment of the second."""
         cls, sep = settings.get("cls_token", "[CLS]"), settings.get("sep_token", "[SEP]")
         processor = self.whole.get("post_processor") or {}
-        named = {"BertProcessing": (1, 1), "RobertaProcessing": (2, 0)}.get(
-            processor.get("type", "")
-        )
+        known = {"BertProcessing": (1, 1), "RobertaProcessing": (2, 0)}
+        named = known.get(processor.get("type", ""))
         if named and [processor["cls"][0], processor["sep"][0]] == [cls, sep]:
             return named
         for framing in [(1, 1), (1, 0), (2, 0)]:

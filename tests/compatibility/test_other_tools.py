@@ -120,6 +120,7 @@ def test_lora_with_a_training_twin_gives_the_same_gradients():
     assert "skip padding" in applied(models[-1])
 
 
+@pytest.mark.large
 def test_torch_compile():
     model = tiny_model(num_hidden_layers=1)
     compiled = torch.compile(model, dynamic=True, fullgraph=True)

@@ -66,7 +66,9 @@ def test_the_commands(relative, cli, tmp_path):
     assert "Paris" in cli("fill-mask", masked, "--candidates", "Paris", "Lyon", *model)
     assert "after each layer" in cli("explain", masked, "Who?", "--layer", 1, *model)
     assert "minibert equals transformers" in cli("parity", *model)
-    assert "0:4" in cli("tokenize", "film lives", "in Paris", *model)
+    shown = json.loads(cli("tokenize", "Anna lives", "in Paris", "--json", *model))
+    expected = transformers.AutoTokenizer.from_pretrained(relative)("Anna lives", "in Paris")
+    assert shown["ids"] == expected.input_ids
     cli("attention", masked, "--output", tmp_path / "maps.html", *model)
     cli("plot", "Anna lives", "in Paris.", "--output", tmp_path / "words.png", *model)
     cli("embed", TEXT * 9, "--output", tmp_path / "vectors.npy", *model)

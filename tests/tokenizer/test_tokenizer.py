@@ -270,3 +270,10 @@ def test_settings_and_tokens_are_checked():
     assert tokenizer.tokenize("a Zorb") == ["a", "zorb"]
     with pytest.raises(InputError, match="pass a string"):
         tokenizer.add_tokens([7])
+
+
+def test_a_folder_that_names_no_class_is_read_by_the_class_that_is_asked(tmp_path):
+    """Some Chinese ALBERTs have BERT's vocabulary."""
+    (tmp_path / "vocab.txt").write_text("\n".join(PIECES))
+    (tmp_path / "config.json").write_text('{"model_type": "albert"}')
+    assert BertTokenizer.from_pretrained(tmp_path).tokenize("a cat") == ["a", "cat"]

@@ -394,6 +394,7 @@ class TestStoppingAndResuming:
         assert weights_gap(tmp_path / "broken", tmp_path / "whole") == 0
 
     @pytest.mark.parametrize("overwrites", [False, True])
+    @pytest.mark.large
     def test_a_kill_at_any_file_operation(self, base, tmp_path, monkeypatch, overwrites):
         monkeypatch.setattr("minibert.training.run.importlib.util.find_spec", lambda name: None)
         (tmp_path / "a.csv").write_text("text,label\n" + "good,yes\nbad,no\n" * 2)
