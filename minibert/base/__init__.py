@@ -17,6 +17,7 @@ defaults.py        each task's default checkpoint
 options.py         options that are checked before any slow work
 terminal.py        text for a terminal
 figures.py         matplotlib figures
+ours.py            telling our classes from a user's
 arguments.py       transformers' arguments that have no effect here, or another name
 trainer.py         being recognised by transformers' Trainer
 """

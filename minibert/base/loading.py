@@ -13,6 +13,7 @@ from minibert.base.checkpoint import read_weights
 from minibert.base.files import PathLike
 from minibert.base.initialization import DeferredInitialization
 from minibert.base.options import choose_device
+from minibert.base.ours import is_ours
 from minibert.base.settings import read_config
 from minibert.config import BertConfig
 from minibert.errors import CheckpointError, InputError
@@ -73,12 +74,12 @@ def _for_this_model(
     """Refuse layers that would be dropped unseen, and drop a classifier for another task."""
     depth = saved.num_hidden_layers
     too_deep = [key for key in weights if re.search(rf"\blayers?\.{depth}\.", key)]
-    if too_deep and matching.is_stock(kind):
+    if too_deep and is_ours(kind):
         raise CheckpointError(
             f"{name} has the weight {too_deep[0]}, past the number of layers in its config.json; "
             "fix the config"
         )
-    inherited = (each.__name__ for each in filter(matching.is_stock, kind.__mro__))
+    inherited = (each.__name__ for each in filter(is_ours, kind.__mro__))
     ours = set(CLASSIFIERS.findall(" ".join(inherited)))
     if ours and set(CLASSIFIERS.findall(" ".join(saved.architectures or []))) - ours:
         weights = {key: t for key, t in weights.items() if not key.startswith("classifier.")}

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from minibert.base.checkpoint import modern_name
 from minibert.base.initialization import DeferredInitialization
+from minibert.base.ours import is_ours
 from minibert.errors import CheckpointError
 
 if TYPE_CHECKING:
@@ -128,8 +129,8 @@ def _roles(model: nn.Module, names: Iterable[str]) -> dict[str, str]:
     @cache
     def stock_names(owner: Any) -> Container[str]:
         """Those of the nearest stock class that the owner is built on."""
-        for kind in filter(is_stock, type(owner).__mro__):
-            if any("forward" in vars(each) for each in filter(is_stock, kind.__mro__)):
+        for kind in filter(is_ours, type(owner).__mro__):
+            if any("forward" in vars(each) for each in filter(is_ours, kind.__mro__)):
                 with torch.device("meta"), DeferredInitialization():
                     return kind(owner.config).state_dict().keys()
         return ()
@@ -142,7 +143,3 @@ def _roles(model: nn.Module, names: Iterable[str]) -> dict[str, str]:
         return "head" if any(type(x).__module__ == "minibert.heads" for x in blocks) else "own"
 
     return {name: role(name) for name in names}
-
-
-def is_stock(kind: type) -> bool:
-    return kind.__module__.startswith("minibert.")

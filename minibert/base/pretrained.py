@@ -12,6 +12,7 @@ from minibert.base.checkpoint import saved_tensors, write_checkpoint
 from minibert.base.files import PathLike
 from minibert.base.inputs import check_words_scored
 from minibert.base.loading import load_model
+from minibert.base.ours import is_ours
 from minibert.base.recomputing import Recomputing
 from minibert.base.trainer import KnownToTrainer
 from minibert.config import BertConfig
@@ -39,9 +40,9 @@ class BertPreTrainedModel(Recomputing, KnownToTrainer):
 
     def __init__(self, config: BertConfig, *for_subclass: Any, **also: Any) -> None:
         super().__init__()
-        kind, is_ours = self.config_class, type(self).__module__.startswith("minibert.")
+        kind = self.config_class
         if not isinstance(config, BertConfig) or (
-            is_ours and config.stock_type() != kind.stock_type()
+            is_ours(type(self)) and config.stock_type() != kind.stock_type()
         ):
             raise InputError(
                 f"{type(self).__name__} needs a {kind.__name__}, not a {type(config)}; "

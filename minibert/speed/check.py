@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from minibert.base.ours import is_ours
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.errors import first_line
 from minibert.heads import BertForMultipleChoice
@@ -18,7 +19,6 @@ from minibert.speed.calibration import random_batch
 from minibert.speed.graphs import RECORD_AT
 from minibert.speed.heads import READ_THE_CHOSEN, reading
 from minibert.speed.packed import as_padding_mask, reads_distances
-from minibert.speed.stock import is_ours
 from minibert.speed.tree import private_copy
 
 # Padding on the right, on the left and inside; two rows of one length; and a full row.

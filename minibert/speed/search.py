@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from minibert.base.options import check_precision
+from minibert.base.ours import is_ours
 from minibert.base.pretrained import BertPreTrainedModel, Model
 from minibert.errors import InputError
 from minibert.model import BertModel
@@ -17,7 +18,7 @@ from minibert.speed.frozen import Frozen
 from minibert.speed.replacement import Replacement
 from minibert.speed.report import Change, Optimizations, in_every_layer
 from minibert.speed.steps import NothingToDo, Site, Step, Steps, Unsuitable
-from minibert.speed.stock import is_ours, why_not_stock
+from minibert.speed.stock import why_not_stock
 from minibert.speed.tree import copy_tree
 
 # glibc hands large freed blocks back to the system, and every layer then pays to fault them in

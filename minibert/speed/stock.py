@@ -11,6 +11,8 @@ from typing import Any
 
 from torch import nn
 
+from minibert.base.ours import is_ours
+
 # torch's modules that treat each token alone, or only hold others.
 TOKENWISE = {
     *(nn.Linear, nn.Embedding, nn.LayerNorm, nn.RMSNorm, nn.Dropout, nn.Identity, nn.Softmax),
@@ -47,10 +49,6 @@ FINGERPRINTS = {
 
 def hooks_of(module: nn.Module) -> Iterator[dict[int, Any]]:
     return (getattr(module, name) for name in HOOKS)
-
-
-def is_ours(thing: object) -> bool:
-    return str(getattr(thing, "__module__", "")).startswith("minibert.")
 
 
 def why_not_stock(module: nn.Module) -> str | None:

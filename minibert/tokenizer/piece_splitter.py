@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from minibert.tokenizer.bpe import ByteLevelBPE
 from minibert.tokenizer.caches import CACHE_ENTRIES, LONGEST_CACHED
@@ -33,13 +33,7 @@ class PieceSplitter(Splitter):
         self._edges = lru_cache(None)(self._edges_of)
 
     def ids(self, text: str) -> list[int]:
-        ids: list[int] = []
-        for stretch, _, added_id in self.stretches(text, normalize=True):
-            if added_id is not None:
-                ids.append(added_id)
-            for _, chunk in self._chunks(stretch) if added_id is None else ():
-                ids += chunk[0]
-        return ids
+        return [token_id for ids, _, _ in self._all_chunks(text) for token_id in ids]
 
     def ids_and_offsets(self, text: str) -> tuple[list[int], list[Offset]]:
         ids: list[int] = []
@@ -55,13 +49,8 @@ class PieceSplitter(Splitter):
         return ids, self._trimmed(ids, offsets) if self.trim_offsets else offsets
 
     def word_ids(self, text: str, ids: list[int]) -> list[int]:
-        numbers = [-1]
-        for stretch, _, added_id in self.stretches(text, normalize=True):
-            chunks = self._chunks(stretch) if added_id is None else [(0, ([], [], [True]))]
-            for _, (_, _, starts) in chunks:
-                for is_start in starts:
-                    numbers.append(numbers[-1] + is_start)
-        return numbers[1:]
+        is_start = (each for _, _, starts in self._all_chunks(text) for each in starts)
+        return list(accumulate(is_start, initial=-1))[1:]
 
     def word_slices(self, ids: list[int]) -> list[slice]:
         """Words as BERT has them, as far as the pieces allow: punctuation and CJK stand alone."""
@@ -87,6 +76,14 @@ class PieceSplitter(Splitter):
                 yield from ((word, False) for word, _ in self.model.words(stretch) if stretch)
             else:
                 yield stretch.strip() or stretch, True
+
+    def _all_chunks(self, text: str) -> Iterator[Chunk]:
+        """An added token is a chunk and a word of its own, here with no offsets."""
+        for stretch, _, added_id in self.stretches(text, normalize=True):
+            if added_id is None:
+                yield from (chunk for _, chunk in self._chunks(stretch))
+            else:
+                yield [added_id], [], [True]
 
     def _chunks(self, text: str) -> Iterator[tuple[int, Chunk]]:
         at = 0

@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 from minibert.base.files import write_json
 from minibert.base.layout import read_json
+from minibert.base.ours import is_ours
 from minibert.base.settings import FAMILIES
 from minibert.errors import CheckpointError
 from minibert.tokenizer.vocabulary import AddedToken
@@ -185,7 +186,7 @@ def write_tokenizer(folder: Path, tokenizer: Any, steps: dict[str, Any]) -> None
     tokens = sorted(tokenizer.vocabulary.added.items())
     added = {index: token._asdict() for index, token in tokens}
     named = tokenizer.special_tokens_map.values()
-    kind = next(x for x in type(tokenizer).__mro__ if x.__module__.startswith("minibert."))
+    kind = next(filter(is_ours, type(tokenizer).__mro__))
     config = {
         "tokenizer_class": kind.__name__,
         **{name: getattr(tokenizer, name) for name in SETTINGS + tokenizer.own_settings},
