@@ -19,6 +19,8 @@ _NAMES = {
     "analysis.word_plot": ["plot_words"],
     "base.pretrained": ["BertPreTrainedModel"],
     "config": ["BertConfig"],
+    "data.evaluation": ["Evaluation"],
+    "data.vocabulary": ["learn_vocabulary"],
     "errors": [
         "CheckpointError",
         "FileFormatError",
@@ -71,6 +73,7 @@ _NAMES = {
     "tasks.entities": ["Entity", "EntityTagger"],
     "tasks.fill_mask": ["Candidate", "FillMask"],
     "tasks.next_sentence": ["NextSentence"],
+    "tasks.pooling": ["Pooling"],
     "tokenizer": ["AutoTokenizer", "BatchEncoding", "BertTokenizer"],
     "tokenizer.bpe": ["bpe"],
     "tokenizer.relatives": [
@@ -89,6 +92,8 @@ _NAMES = {
     ],
     "tokenizer.unigram": ["unigram"],
     "tokenizer.wordpiece": ["wordpiece"],
+    "training.distillation": ["Distillation", "distill"],
+    "training.evaluating": ["evaluate"],
     "training.finetuning": ["finetune"],
     "training.pretraining": ["pretrain"],
     "training.recipe": ["Recipe"],
@@ -122,6 +127,8 @@ if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists a
     from minibert.analysis.word_plot import plot_words as plot_words
     from minibert.base.pretrained import BertPreTrainedModel as BertPreTrainedModel
     from minibert.config import BertConfig as BertConfig
+    from minibert.data.evaluation import Evaluation as Evaluation
+    from minibert.data.vocabulary import learn_vocabulary as learn_vocabulary
     from minibert.errors import (
         CheckpointError as CheckpointError,
         FileFormatError as FileFormatError,
@@ -228,6 +235,7 @@ if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists a
     from minibert.tasks.entities import Entity as Entity, EntityTagger as EntityTagger
     from minibert.tasks.fill_mask import Candidate as Candidate, FillMask as FillMask
     from minibert.tasks.next_sentence import NextSentence as NextSentence
+    from minibert.tasks.pooling import Pooling as Pooling
     from minibert.tokenizer import (
         AutoTokenizer as AutoTokenizer,
         BatchEncoding as BatchEncoding,
@@ -250,6 +258,8 @@ if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists a
     )
     from minibert.tokenizer.unigram import unigram as unigram
     from minibert.tokenizer.wordpiece import wordpiece as wordpiece
+    from minibert.training.distillation import Distillation as Distillation, distill as distill
+    from minibert.training.evaluating import evaluate as evaluate
     from minibert.training.finetuning import finetune as finetune
     from minibert.training.pretraining import pretrain as pretrain
     from minibert.training.recipe import Recipe as Recipe

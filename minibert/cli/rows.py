@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 from minibert.cli.arguments import Args
 from minibert.cli.pipes import with_pauses
 from minibert.data import tables
-from minibert.data.columns import text_columns
-from minibert.data.header import is_like_header
 from minibert.data.lines import Source
-from minibert.data.records import is_json
+from minibert.data.texts import read_texts
 from minibert.errors import InputError
 
 BLOCK_ROWS = 2048  # enough for sorting by length to find rows alike
@@ -51,41 +49,13 @@ def choose_source(args: Args, has_arguments: bool) -> Source | None:
     return None if has_arguments else Source(args.input or "-", args.encoding)
 
 
-def is_table(args: Args, source: Source) -> bool:
-    is_described = any([args.column, args.pair_column, *layout(args)])
-    return source.suffix in tables.SUFFIXES or is_described
-
-
 def layout(args: Args) -> tables.Layout:
     return tables.Layout(args.header_line, args.quotes, args.separator)
 
 
 def read_rows(args: Args, source: Source, pairs: str = "never") -> Iterator[Row]:
-    """The rows of a file. `pairs` is "never", "always", or "maybe" if a table may decide."""
-    columns, lines = text_columns(args.column, args.pair_column, pairs), source.lines()
-    if (first := next(lines, None)) is None:
-        return
-    lines = chain([first], lines)
-    may_be_table = args.header_line is None
-    if is_table(args, source) or (may_be_table and not source.suffix and is_json(first[1])):
-        for line, cells, _ in tables.read_table(source, columns, layout(args), lines):
-            if cells[1:] == [None] and pairs == "maybe":
-                cells.pop()
-            text, *pair = (tables.as_text(source, line, cell) for cell in cells)
-            yield Row(line, text, next(iter(pair), None))
-        return
-    is_meant_as_text = source.suffix == ".txt" or pairs == "always"
-    if may_be_table and is_like_header(first[1], columns[0], only_if_sure=is_meant_as_text):
-        raise source.error(
-            1,
-            f"{first[1][:60]!r} could be a table's header, or a text; add --column NAME to read a "
-            "table, or --no-header to read a text a line",
-        )
-    for line, text in lines:
-        if pairs == "always" and text.strip() and text.count("\t") != 1:
-            raise source.error(line, "it is not a pair; put one tab between the two texts")
-        left, _, right = text.partition("\t")
-        yield Row(line, left, right) if pairs == "always" else Row(line, text)
+    found = read_texts(source, args.column, args.pair_column, layout(args), pairs)
+    return (Row(*each) for each in found)
 
 
 class Input(NamedTuple):

@@ -13,9 +13,10 @@ from minibert.base.options import check_has_mask, check_question
 from minibert.base.terminal import json_line
 from minibert.cli import arguments, reports
 from minibert.cli.arguments import Args, Parser, positive
-from minibert.cli.rows import Input, Row, choose_source, is_table, layout, numbered, read_rows
+from minibert.cli.rows import Input, Row, choose_source, layout, numbered, read_rows
 from minibert.data import tables
 from minibert.data.columns import CONTEXTS, Column
+from minibert.data.texts import is_table
 from minibert.errors import InputError
 
 Results = Iterable[tuple[Row, Any]]
@@ -204,7 +205,7 @@ def _questions(args: Args) -> Input:
         return Input([Row(1, args.question, args.context, is_argument=True)])
     if args.question is None:
         return Input(read_rows(args, source, pairs="always"), source)
-    if not is_table(args, source):
+    if not is_table(source, args.column, args.pair_column, layout(args)):
         return Input([Row(1, args.question, source.text())], source)
     column = Column("--column", CONTEXTS, args.column or args.pair_column)
     cells = tables.read_table(source, [column], layout(args))

@@ -1,4 +1,4 @@
-"""The commands that train a model."""
+"""The commands that train a model, score one, or learn a vocabulary."""
 
 import sys
 from dataclasses import fields
@@ -7,12 +7,21 @@ from pathlib import Path
 from typing import Any
 
 import minibert
-from minibert.base import defaults
+from minibert.base import defaults, layout
+from minibert.base.files import check_writable
+from minibert.base.options import PRECISIONS
 from minibert.base.terminal import json_line, printable
 from minibert.cli import arguments
 from minibert.cli.arguments import Args, Parser, add_command, positive
+from minibert.data.evaluation import MISTAKE_SUFFIXES
 from minibert.data.labelled import TASKS
-from minibert.training.recipe import PRETRAINING_DEFAULTS, TRAINING_PRECISIONS, Recipe
+from minibert.errors import InputError
+from minibert.training.recipe import (
+    DISTILLING_DEFAULTS,
+    PRETRAINING_DEFAULTS,
+    TRAINING_PRECISIONS,
+    Recipe,
+)
 
 RECIPE_OPTIONS = {
     "epochs": (positive, "passes over the data"),
@@ -24,29 +33,96 @@ RECIPE_OPTIONS = {
     "seed": (int, "the same seed gives the same model"),
     "accumulate": (positive, "run each batch in this many parts, to save memory"),
     "save_every": (positive, "steps between saves of the state"),
+    "patience": (positive, "stop after so many epochs with no new best, and keep the best"),
 }
+LABELLED_FILE = "a table, a CoNLL file or a SQuAD file"
+
+TABLE_OPTIONS = ("column", "pair_column", "header_line", "quotes", "separator")
+LABELLED_OPTIONS = ("task", *TABLE_OPTIONS, "label_column", "skip_labels", "keep_labels")
 
 
 def add_commands(commands: Any) -> None:
-    parser = add_command(
-        commands, finetune, "--train reviews.csv --eval dev.csv --output weights/reviews"
-    )
-    parser.add_argument(
-        "--train", required=True, metavar="FILE", help="a table, a CoNLL file or a SQuAD file"
-    )
-    _add_training_options(parser, Recipe())
-    parser.add_argument("--task", choices=TASKS, help="(default: what the file shows)")
-    arguments.add_columns(parser, pairs=True)
-    parser.add_argument(
-        "--label-column",
-        nargs="+",
-        metavar="NAME",
-        help="its column of labels, or a column of 0 and 1 for each label",
-    )
-    labels: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "LABEL"}
-    parser.add_argument("--skip-labels", **labels, help="leave out the rows that have these")
-    parser.add_argument("--keep-labels", **labels, help="these are real, though they look missing")
+    for add in (_add_finetune, _add_evaluate, _add_distill, _add_vocabulary, _add_pretrain):
+        add(commands)
 
+
+def _add_finetune(commands: Any) -> None:
+    parser = add_command(
+        commands,
+        finetune,
+        "--train reviews.csv --eval dev.csv --output weights/reviews --keep-best",
+        "--task embedding --train pairs.csv --output weights/vectors",
+    )
+    parser.add_argument("--train", required=True, metavar="FILE", help=LABELLED_FILE)
+    arguments.add_model(parser, defaults.BERT)
+    _add_training_options(parser)
+    _add_labelled_options(parser, "what the file shows")
+    parser.add_argument(
+        "--class-weights",
+        nargs="+",
+        metavar="LABEL=X",
+        help="what a mistake on each class counts for, or balanced (default: 1 each)",
+    )
+
+
+def _add_evaluate(commands: Any) -> None:
+    parser = add_command(
+        commands, evaluate, "--model weights/reviews --input test.csv --mistakes wrong.csv"
+    )
+    parser.add_argument("--model", required=True, metavar="NAME", help="a Hub name or a folder")
+    parser.add_argument("--input", required=True, metavar="FILE", help=LABELLED_FILE)
+    parser.add_argument(
+        "--mistakes",
+        metavar="FILE",
+        help="write the wrong rows here, most confident first: .csv, .tsv or .jsonl",
+    )
+    _add_labelled_options(parser, "the model's")
+    _add_running_options(parser, PRECISIONS)
+
+
+def _add_distill(commands: Any) -> None:
+    parser = add_command(
+        commands, distill, "--model weights/reviews --train texts.txt --output weights/small"
+    )
+    parser.add_argument("--model", required=True, metavar="NAME", help="the teacher")
+    parser.add_argument(
+        "--train",
+        required=True,
+        nargs="+",
+        type=Path,
+        metavar="FILE",
+        help="a text a line, or any file that finetune reads; no label is needed or used",
+    )
+    _add_training_options(parser, **DISTILLING_DEFAULTS, epochs=None)
+    parser.add_argument("--task", choices=TASKS, help="(default: the model's)")
+    arguments.add_columns(parser, pairs=True)
+    sizes = parser.add_argument_group("the student")
+    sizes.add_argument("--layers", type=positive, metavar="N", help="(default: half the teacher's)")
+    sizes.add_argument(
+        "--intermediate-size", type=positive, metavar="N", help="(default: a quarter of its)"
+    )
+    sizes.add_argument(
+        "--student", metavar="NAME", help="a checkpoint to start from, with the same vocabulary"
+    )
+
+
+def _add_vocabulary(commands: Any) -> None:
+    parser = add_command(
+        commands, vocabulary, "--train book.txt --size 8000 --output weights/words"
+    )
+    parser.add_argument(
+        "--train", required=True, nargs="+", type=Path, metavar="FILE", help="plain text"
+    )
+    parser.add_argument("--output", required=True, metavar="DIR", help="the tokenizer's folder")
+    parser.add_argument(
+        "--size", type=positive, default=30_000, metavar="N", help="pieces (default: %(default)s)"
+    )
+    parser.add_argument("--cased", action="store_true", help="keep capitals and accents")
+    parser.add_argument("--overwrite", action="store_true", help="replace a vocabulary there")
+    arguments.add_encoding(parser)
+
+
+def _add_pretrain(commands: Any) -> None:
     parser = add_command(
         commands, pretrain, "--train book.txt --output weights/tiny --layers 2 --hidden-size 128"
     )
@@ -54,10 +130,12 @@ def add_commands(commands: Any) -> None:
         "--train",
         required=True,
         nargs="+",
+        type=Path,
         metavar="FILE",
         help="plain text, with an empty line between documents",
     )
-    _add_training_options(parser, Recipe(**PRETRAINING_DEFAULTS))
+    arguments.add_model(parser, defaults.BERT)
+    _add_training_options(parser, **PRETRAINING_DEFAULTS)
     parser.add_argument("--whole-words", action="store_true", help="hide a word's pieces together")
     sizes = parser.add_argument_group("from random weights, with only the tokenizer of --model")
     sizes.add_argument("--from-scratch", action="store_true", help="any of the sizes implies this")
@@ -69,34 +147,111 @@ def add_commands(commands: Any) -> None:
     )
 
 
-def _add_training_options(parser: Parser, recipe: Recipe) -> None:
+def _add_labelled_options(parser: Parser, default_task: str) -> None:
+    parser.add_argument("--task", choices=TASKS, help=f"(default: {default_task})")
+    arguments.add_columns(parser, pairs=True)
+    parser.add_argument(
+        "--label-column",
+        nargs="+",
+        metavar="NAME",
+        help="its column of labels, a column of 0 and 1 for each label, or none for matching pairs",
+    )
+    labels: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "LABEL"}
+    parser.add_argument("--skip-labels", **labels, help="leave out the rows that have these")
+    parser.add_argument("--keep-labels", **labels, help="these are real, though they look missing")
+
+
+def _add_training_options(parser: Parser, **own_defaults: Any) -> None:
     parser.add_argument("--output", required=True, metavar="DIR", help="the folder for the model")
     parser.add_argument("--eval", metavar="FILE", help="held-out data, scored after each epoch")
-    arguments.add_model(parser, defaults.BERT)
     for name, (kind, meaning) in RECIPE_OPTIONS.items():
+        default = own_defaults.get(name, getattr(Recipe, name))
+        shown = "more for less text" if default is None and name == "epochs" else default
         parser.add_argument(
             "--" + name.replace("_", "-"),
             type=kind,
-            default=getattr(recipe, name),
+            default=default,
             metavar="X" if kind is float else "N",
-            help=meaning + " (default: %(default)s)",
+            help=meaning if shown is None else f"{meaning} (default: {shown})",
         )
-    parser.add_argument("--max-length", type=positive, metavar="N", help="tokens in a window")
+    parser.add_argument(
+        "--keep-best",
+        nargs="?",
+        const=True,
+        metavar="METRIC",
+        help="save the epoch that is best on --eval, by this metric or the task's usual one",
+    )
     parser.add_argument(
         "--gradient-checkpointing", action="store_true", help="trade time for memory"
     )
     parser.add_argument("--resume", action="store_true", help="go on from the saved state")
     parser.add_argument("--overwrite", action="store_true", help="replace a model that is there")
+    _add_running_options(parser, TRAINING_PRECISIONS)
+
+
+def _add_running_options(parser: Parser, precisions: tuple[str, ...]) -> None:
+    parser.add_argument("--max-length", type=positive, metavar="N", help="tokens in a window")
     arguments.add_device(parser)
-    arguments.add_precision(parser, TRAINING_PRECISIONS)
+    arguments.add_precision(parser, precisions)
     arguments.add_encoding(parser)
     arguments.add_json(parser)
 
 
 def finetune(args: Args) -> None:
-    """Train a classifier, an entity tagger or a question answerer on a labelled file."""
-    columns = "column", "pair_column", "label_column", "header_line", "quotes", "separator"
-    _train(minibert.finetune, args, "task", *columns, "skip_labels", "keep_labels")
+    """Train a classifier, a tagger, a question answerer or an embedder on a labelled file."""
+    weights = args.class_weights and _class_weights(args.class_weights)
+    _train(partial(minibert.finetune, class_weights=weights), args, *LABELLED_OPTIONS)
+
+
+def _class_weights(given: list[str]) -> Any:
+    if given == ["balanced"]:
+        return "balanced"
+    try:
+        return {label: float(x) for label, x in (each.rsplit("=", 1) for each in given)}
+    except ValueError as error:
+        raise InputError("--class-weights takes balanced, or pairs such as spam=5 ham=1") from error
+
+
+def evaluate(args: Args) -> None:
+    """Score a model on a labelled file: its metrics, each class's, and a confusion matrix."""
+    if args.mistakes:
+        check_writable(path := Path(args.mistakes), suffixes=MISTAKE_SUFFIXES)
+        if path.exists() and Path(args.input).exists() and path.samefile(args.input):
+            raise InputError(f"--mistakes would overwrite the input {path}; choose another file")
+    names = (*LABELLED_OPTIONS, "encoding", "max_length", "precision", "device")
+    result = minibert.evaluate(args.model, args.input, **{x: getattr(args, x) for x in names})
+    details = {"classes": result.classes, "confusion": result.confusion} if result.classes else {}
+    if args.mistakes:
+        result.save_mistakes(args.mistakes)
+        print(f"{len(result.mistakes):,} rows are in {printable(args.mistakes)}", file=sys.stderr)
+    print(json_line(result | details) if args.json else result)
+
+
+def distill(args: Args) -> None:
+    """Make a smaller, faster model that answers as a trained one does, from unlabelled text."""
+    own = "task", *TABLE_OPTIONS, "layers", "intermediate_size", "student"
+    result = _train(minibert.distill, args, *own)
+    summary = {name: value for name, value in vars(result).items() if name != "history"}
+    print(json_line(summary) if args.json else result)
+
+
+def vocabulary(args: Args) -> None:
+    """Learn a WordPiece vocabulary from plain text, for pretrain's --model."""
+    check_writable(folder := Path(args.output), is_folder=True)
+    if any((folder / name).exists() for name in layout.WEIGHTS_FILES):
+        raise InputError(f"the model in {folder} needs its own vocabulary; choose another folder")
+    if not args.overwrite:
+        layout.refuse_to_overwrite(folder)
+    if {Path(x).resolve() for x in args.train} & {
+        (folder / x).resolve() for x in layout.TOKENIZER_FILES
+    }:
+        raise InputError("the vocabulary would overwrite its input; choose another folder")
+    tokenizer = minibert.learn_vocabulary(
+        args.train, args.size, lowercase=not args.cased, encoding=args.encoding
+    )
+    tokenizer.save_pretrained(folder)
+    why = "" if len(tokenizer) == args.size else "; every word of the text is one piece"
+    print(f"{len(tokenizer):,} pieces are in {printable(args.output)}{why}", file=sys.stderr)
 
 
 def pretrain(args: Args) -> None:
@@ -113,7 +268,7 @@ def pretrain(args: Args) -> None:
     _train(partial(minibert.pretrain, config=config), args, "whole_words")
 
 
-def _train(function: Any, args: Args, *own_options: str) -> None:
+def _train(function: Any, args: Args, *own_options: str) -> Any:
     def report(epoch: dict[str, Any]) -> None:
         parts = (
             f"{name} {value:.4f}" if isinstance(value, float) else f"{name} {value}"
@@ -123,8 +278,9 @@ def _train(function: Any, args: Args, *own_options: str) -> None:
 
     shared = ["model", "train", "output", "eval", "encoding", "device", "resume", "overwrite"]
     names = [*shared, *own_options, *(field.name for field in fields(Recipe))]
+    options = {name: x for name in names if (x := getattr(args, name)) is not None}
     try:
-        function(**{name: getattr(args, name) for name in names}, on_epoch=report)
+        result = function(**options, on_epoch=report)
     except KeyboardInterrupt:
         from minibert.training.run import STATE_FILE
 
@@ -132,3 +288,4 @@ def _train(function: Any, args: Args, *own_options: str) -> None:
             print("minibert: stopped; add --resume to go on", file=sys.stderr)
         raise
     print(f"the model is in {printable(args.output)}", file=sys.stderr)
+    return result

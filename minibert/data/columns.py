@@ -24,6 +24,8 @@ TEXTS = " ".join(PARTNERS) + " texts sentence review comment content tweet messa
 CONTEXTS = "context passage paragraph document text body content"
 LABELS = """label labels goldlabel class category target tag tags sentiment intent topic score
 rating similarity isduplicate"""
+# What pairs for an embedder are called besides.
+ANCHORS, POSITIVES = " anchor", " positive answer document"
 
 
 class Column(NamedTuple):
@@ -31,6 +33,7 @@ class Column(NamedTuple):
     usual_names: str
     chosen: Choice = None
     required: bool = True
+    is_label: bool = False
 
     @property
     def is_numbered(self) -> bool:
@@ -55,6 +58,15 @@ def text_columns(text: Choice, pair: Choice = None, pairs: str = "never") -> lis
     return [Column("--column", TEXTS, text), *[second] * (pairs != "never")]
 
 
+def pair_columns(text: Choice, pair: Choice, label: Choice) -> tuple[list[Column], list[Column]]:
+    """For an embedder: the columns of two texts, and that of their score if there may be one."""
+    first, second = text_columns(text, pair, "always")
+    first = first._replace(usual_names=first.usual_names + ANCHORS)
+    second = second._replace(usual_names=second.usual_names + POSITIVES)
+    score = Column("--label-column", LABELS, label, required=label is not None, is_label=True)
+    return [first, second], [] if label == "none" else [score]
+
+
 def key(name: str) -> str:
     return re.sub(r"[\s_\-\"]", "", name).casefold()
 
@@ -64,7 +76,12 @@ def find_columns(where: str, header: Sequence[str], columns: Sequence[Column]) -
     taken = {place for each in columns if each.chosen for place in each.matches(header)}
     places: list[int | None] = []
     for column in columns:
-        if not column.required:
+        if (
+            is_optional := column.is_label and not column.required
+        ):  # another column may hold it, under any name
+            unread = (name for place, name in enumerate(header) if place not in places)
+            column = column._replace(required=any(map(str.strip, unread)))
+        elif not column.required:
             column = column._replace(usual_names=PARTNERS.get(key(header[places[0] or 0]), ""))
         found = [place for place in column.matches(header) if column.chosen or place not in taken]
         if len(found) > 1 or (column.required and not found):
@@ -77,7 +94,7 @@ def find_columns(where: str, header: Sequence[str], columns: Sequence[Column]) -
             raise FileFormatError(
                 f"{where}: {problem} for {column.option}; the columns are {listed}. Name one "
                 f"with {column.option}; give numbers if there is no header, or --header-line if "
-                "it is on another line"
+                "it is on another line" + ("; for pairs that all match, name none" * is_optional)
             )
         places.append(found[0] if found else None)
     return places

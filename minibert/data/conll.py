@@ -62,13 +62,20 @@ def read_conll(source: Source) -> list[Tagged]:
         word = _word_column(source, blocks)
     elif at is None and len(blocks) == 1:
         _refuse_sentence_numbers(source, blocks, range(word))
-    spelling = usual_spellings(Counter(cells[-1][2:] for block in blocks for cells in block))
+    return respelt(
+        [
+            Tagged([cells[min(word, len(cells) - 2)] for cells in block], [x[-1] for x in block])
+            for block in blocks
+        ]
+    )
+
+
+def respelt(rows: list[Tagged]) -> list[Tagged]:
+    """Tags that differ only in letter case are one tag."""
+    spelling = usual_spellings(Counter(tag[2:] for row in rows for tag in row.tags))
     return [
-        Tagged(
-            [cells[min(word, len(cells) - 2)] for cells in block],
-            [tag[:2].upper() + spelling[tag[2:].casefold()] for *_, tag in block],
-        )
-        for block in blocks
+        Tagged(words, [tag[:2].upper() + spelling[tag[2:].casefold()] for tag in tags])
+        for words, tags in rows
     ]
 
 

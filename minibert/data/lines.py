@@ -43,7 +43,7 @@ class Source:
 
     @property
     def is_stdin(self) -> bool:
-        return self.path == "-"
+        return str(self.path) == "-"
 
     @property
     def is_file(self) -> bool:

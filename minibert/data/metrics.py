@@ -5,13 +5,20 @@ import string
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 
 from minibert.data.squad import Question
-from minibert.data.tags import tag_spans
 
 Metrics = dict[str, float]
+
+NOTHING = "(none)"  # stands across from a label or an entity that was missed, or made up
+
+
+def paired(right: dict[Any, str], predicted: dict[Any, str]) -> Sequence[tuple[str, str]]:
+    """The outcomes for a row that has any number of classes, each under a key such as its span."""
+    return [(right.get(key, NOTHING), predicted.get(key, NOTHING)) for key in right | predicted]
 
 
 def f1(found: Sequence[Hashable], right: Sequence[Hashable]) -> float:
@@ -37,6 +44,11 @@ def class_metrics(
 
 
 def regression_metrics(found: Sequence[float], right: Sequence[float]) -> Metrics:
+    error = fmean((a - b) ** 2 for a, b in zip(found, right, strict=True))
+    return correlations(found, right) | {"mean_squared_error": error}
+
+
+def correlations(found: Sequence[float], right: Sequence[float]) -> Metrics:
     def ranks(values: Sequence[float]) -> list[float]:  # ties share their mean rank
         _, group, sizes = np.unique(values, return_inverse=True, return_counts=True)
         return (sizes.cumsum() - sizes / 2)[group].tolist()
@@ -47,19 +59,18 @@ def regression_metrics(found: Sequence[float], right: Sequence[float]) -> Metric
     return {
         "pearson": correlation(found, right),
         "spearman": correlation(ranks(found), ranks(right)),
-        "mean_squared_error": fmean((a - b) ** 2 for a, b in zip(found, right, strict=True)),
     }
 
 
-def entity_metrics(found: Sequence[Sequence[str]], right: Sequence[Sequence[str]]) -> Metrics:
-    """From each sentence's tags. An entity counts only if its label and both ends are right."""
-    ours, theirs = (
-        [(number, span) for number, tags in enumerate(rows) for span in tag_spans(tags)]
-        for rows in (found, right)
-    )
-    shared = len(set(ours) & set(theirs))
-    precision, recall = shared / max(len(ours), 1), shared / max(len(theirs), 1)
-    return {"precision": precision, "recall": recall, "f1": f1(ours, theirs)}
+def entity_metrics(outcomes: Sequence[tuple[str, str]]) -> Metrics:
+    """From the right and the predicted type of each span: both ends of an entity must be right."""
+    shared = sum(right == found for right, found in outcomes)
+    right, found = (sum(pair[side] != NOTHING for pair in outcomes) for side in (0, 1))
+    return {
+        "precision": shared / max(found, 1),
+        "recall": shared / max(right, 1),
+        "f1": 2 * shared / max(found + right, 1),
+    }
 
 
 def answer_metrics(answers: Sequence[str], questions: Sequence[Question]) -> Metrics:

@@ -17,7 +17,7 @@ def read_squad(source: Source) -> list[Question]:
     try:
         content = json.loads(source.text(LARGEST_JSON))
         questions = [
-            _question(source, entry, paragraph["context"])
+            read_question(source, entry, paragraph["context"])
             for article in content["data"]
             for paragraph in article["paragraphs"]
             for entry in paragraph["qas"]
@@ -34,7 +34,7 @@ def read_squad(source: Source) -> list[Question]:
     return questions
 
 
-def _question(source: Source, entry: dict[str, Any], context: str) -> Question:
+def read_question(source: Source, entry: dict[str, Any], context: str) -> Question:
     name = f"{source}, question {entry.get('id') or entry['question']!r}"
     if not entry["question"].strip() or not isinstance(context, str):
         raise FileFormatError(f"{name}: its question or context is missing; write it")

@@ -1,6 +1,6 @@
 """QuestionAnswerer: the span of a context that answers a question."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, overload
@@ -11,8 +11,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from minibert.base.options import check_positive, check_question
 from minibert.data.batches import Batch
-from minibert.data.metrics import Metrics, answer_metrics
-from minibert.data.squad import Question
 from minibert.data.windows import QUESTION_STEP, QUESTION_TOKENS, QUESTION_WINDOW, Window
 from minibert.heads import BertForQuestionAnswering
 from minibert.tasks.task import Array, Task, Texts, as_columns, locate
@@ -60,6 +58,7 @@ def best_spans(start: Array, end: Array, longest: int, count: int) -> list[tuple
 
 class QuestionAnswerer(Task):
     model_class = BertForQuestionAnswering
+    takes_own_head = True
     window_length = QUESTION_WINDOW
 
     def __init__(
@@ -135,13 +134,13 @@ class QuestionAnswerer(Task):
         (questions, contexts), is_single = as_columns(question, context)
         tokenize = cache(self.tokenizer.splitter().ids_and_offsets)  # questions share contexts
         groups = [
-            self._windows(q, tokenize(c)[0], truncate)
+            self.question_windows(q, tokenize(c)[0], truncate)
             for q, c in zip(questions, contexts, strict=True)
         ]
 
         def read(model: Any, batch: Batch, _: list[int]) -> Array:
             out = model(**batch)
-            logits = torch.stack([out.start_logits, out.end_logits], dim=1)  # [B, 2, S]
+            logits = torch.stack([out["start_logits"], out["end_logits"]], dim=1)  # [B, 2, S]
             return logits.float().cpu().numpy()
 
         results: list[Any] = []
@@ -158,7 +157,7 @@ class QuestionAnswerer(Task):
         """What the model is given for this question and context."""
         ids, offsets = self.tokenizer.splitter().ids_and_offsets(context)
         shown = []
-        for window in self._windows(question, ids, None):
+        for window in self.question_windows(question, ids):
             held = offsets[window.span] or [(0, 0)]
             start, end = held[0][0], held[-1][1]
             tokens = self.tokenizer.convert_ids_to_tokens(window.input_ids)
@@ -175,8 +174,8 @@ class QuestionAnswerer(Task):
             )
         return shown
 
-    def _windows(
-        self, question: str, context_ids: list[int], truncate: bool | None
+    def question_windows(
+        self, question: str, context_ids: list[int], truncate: bool | None = None
     ) -> list[Window]:
         check_question(question)
         question_ids = self._ids(question)
@@ -219,10 +218,3 @@ class QuestionAnswerer(Task):
             if len(answers) == count:
                 break
         return list(answers.values())
-
-
-def score_answerer(answerer: QuestionAnswerer, questions: Sequence[Question]) -> Metrics:
-    """If every question has an answer, as in SQuAD 1.1, then "no answer" is not on offer."""
-    texts = [each.question for each in questions], [each.context for each in questions]
-    answers = answerer(*texts, must_answer=all(each.answers for each in questions))
-    return answer_metrics([each.text if each else "" for each in answers], questions)

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, overload
 
 import numpy as np
 from torch import Tensor
 
 from minibert.base import layout
+from minibert.base.files import write_json
 from minibert.config import BertConfig
 from minibert.data.batches import Batch
 from minibert.data.windows import Window
@@ -33,6 +35,7 @@ class Prediction:
 
 class Classifier(Task):
     model_class = BertForSequenceClassification
+    takes_own_head = True
 
     def __init__(
         self,
@@ -70,6 +73,14 @@ class Classifier(Task):
             )
         return {"activation": _class_name(saved.get("activation_fn"))}
 
+    def save_options(self, folder: Path) -> None:
+        if self.activation:
+            path = f"torch.nn.{self.activation}"
+            saved = layout.read_json(folder / "config.json")
+            write_json(
+                folder / "config.json", saved | {"sentence_transformers": {"activation_fn": path}}
+            )
+
     @overload
     def __call__(
         self, text: str, text_pair: str | None = None, *, truncate: bool | None = None
@@ -88,7 +99,7 @@ class Classifier(Task):
         groups = [cut(*map(self._ids, texts)) for texts in zip(*columns, strict=True)]
 
         def read(model: Any, batch: Batch, _: list[int]) -> Array:
-            return self._scores(model(**batch).logits.float()).cpu().numpy()
+            return self._scores(model(**batch)["logits"].float()).cpu().numpy()
 
         predictions = [
             self._predict(windows, scores, is_pair=text_pair is not None)

@@ -33,6 +33,7 @@ class Entity:
 
 class EntityTagger(Task):
     model_class = BertForTokenClassification
+    takes_own_head = True
     window_length = TAGGING_WINDOW
 
     @overload
@@ -84,7 +85,7 @@ class EntityTagger(Task):
         groups = list(map(self.windower(truncate).single, rows))
 
         def read(model: Any, batch: Batch, _: list[int]) -> Array:
-            return model(**batch).logits.float().softmax(dim=2).cpu().numpy()
+            return model(**batch)["logits"].float().softmax(dim=2).cpu().numpy()
 
         return [
             np.concatenate(

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from minibert.base import layout
+from minibert.base.files import write_json
 from minibert.errors import CheckpointError, InputError
 from minibert.tasks.task import Locate
 
@@ -21,12 +24,12 @@ POOLERS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     ),
 }
 FLAG_NAMES = {"cls_token": "cls", "max_tokens": "max", "mean_tokens": "mean"}  # in older files
-# Each takes one vector, [H], and others, [..., H]. Higher is more alike.
+# Each takes vectors [A, H] and [B, H], and gives [A, B]. Higher is more alike.
 SIMILARITIES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
-    "cosine": lambda a, b: torch.cosine_similarity(a, b, dim=-1),
-    "dot": lambda a, b: b @ a,
-    "euclidean": lambda a, b: -(a - b).norm(dim=-1),
-    "manhattan": lambda a, b: -(a - b).abs().sum(dim=-1),
+    "cosine": lambda a, b: normalize(a, dim=1) @ normalize(b, dim=1).T,
+    "dot": lambda a, b: a @ b.T,
+    "euclidean": lambda a, b: -torch.cdist(a, b, compute_mode="donot_use_mm_for_euclid_dist"),
+    "manhattan": lambda a, b: -torch.cdist(a, b, p=1),
 }
 # Settings of sentence_bert_config.json that would change the vectors, and that minibert lacks.
 UNSUPPORTED = """query_length document_length query_expansion processing_kwargs model_args
@@ -50,6 +53,10 @@ class Pooling:
     def __call__(self, hidden: Tensor, mask: Tensor) -> Tensor:
         return torch.cat([POOLERS[mode](hidden, mask[..., None]) for mode in self.modes], dim=1)
 
+    def finish(self, vectors: Tensor) -> Tensor:
+        """The last steps, after the windows of each text are averaged."""
+        return (normalize(vectors, dim=1) if self.normalize else vectors)[:, : self.dimension]
+
     def prompt(self, name: str | None) -> str:
         """As in sentence-transformers, every checkpoint has a query and a document prompt."""
         prompts = {"query": "", "document": ""} | self.prompts
@@ -63,6 +70,11 @@ class Pooling:
                 "minibert cannot do; choose another"
             )
         return prompt
+
+    def pair_prompts(self) -> tuple[str, str]:
+        """Those for a query and a document, or if it has neither, the default for both."""
+        prompts = self.prompt("query"), self.prompt("document")
+        return prompts if any(prompts) else (self.prompt(None), self.prompt(None))
 
     @classmethod
     def read(cls, locate: Locate) -> "Pooling":
@@ -105,6 +117,34 @@ class Pooling:
             model.get("truncate_dim"),
             similarity,
         )
+
+    def write(self, folder: Path, hidden_size: int, max_length: int) -> None:
+        """In the older layout, which every release of sentence-transformers reads."""
+        steps = {"": "Transformer", "1_Pooling": "Pooling"}
+        steps |= {"2_Normalize": "Normalize"} if self.normalize else {}
+        modules = [
+            {"idx": at, "name": str(at), "path": path, "type": f"sentence_transformers.models.{x}"}
+            for at, (path, x) in enumerate(steps.items())
+        ]
+        pooling: dict[str, Any] = {"word_embedding_dimension": hidden_size}
+        if list(self.modes) == sorted(self.modes):
+            flags = {mode: flag for flag, mode in FLAG_NAMES.items()}
+            pooling |= {f"pooling_mode_{flags.get(x, x)}": x in self.modes for x in POOLERS}
+        else:  # flags have no order
+            pooling["pooling_mode"] = self.modes
+        model = {
+            "prompts": self.prompts,
+            "default_prompt_name": self.default_prompt_name,
+            "similarity_fn_name": self.similarity,
+        } | ({"truncate_dim": self.dimension} if self.dimension else {})
+        text = {"max_seq_length": max_length, "do_lower_case": self.lowercase}
+        (folder / "1_Pooling").mkdir()
+        write_json(
+            folder / "1_Pooling/config.json", pooling | {"include_prompt": self.pools_prompt}
+        )
+        write_json(folder / "modules.json", modules)
+        write_json(folder / "sentence_bert_config.json", text)
+        write_json(folder / "config_sentence_transformers.json", model)
 
 
 def _modes(config: dict[str, Any]) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import islice
@@ -13,7 +13,7 @@ import torch
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.data.batches import Batch, collate, sorted_batches
 from minibert.data.windows import Window
-from minibert.errors import CheckpointError
+from minibert.errors import CheckpointError, InputError
 from minibert.speed.search import optimizations_of, optimize_sharing
 
 T = TypeVar("T")
@@ -57,7 +57,7 @@ class Runner:
             return [[] for _ in groups]
         model = self.settled_model() if self._is_worth_optimizing(lengths) else self.model
         device = model.device
-        overrides = {k: v for k, v in PLAIN_OUTPUTS.items() if getattr(model.config, k) != v}
+        overrides = plain_outputs(model)
         call = partial(_finite_output, model)
         results: dict[int, T] = {}
         with _answering(model):
@@ -85,9 +85,23 @@ class Runner:
         return has_run or len(lengths) * max(lengths) > WORTH_OPTIMIZING
 
 
+def plain_outputs(model: BertPreTrainedModel) -> dict[str, Any]:
+    """The arguments that undo a config which asks for other outputs than the usual."""
+    return {name: x for name, x in PLAIN_OUTPUTS.items() if getattr(model.config, name) != x}
+
+
+def by_name(output: Any) -> Any:
+    if not isinstance(output, Mapping):
+        raise InputError(
+            f"the model returns a {type(output).__name__}; return a dict, with the names that the "
+            "stock head uses, such as loss and logits"
+        )
+    return output
+
+
 def _finite_output(model: BertPreTrainedModel, **inputs: Any) -> Any:
     """With NaN for scores, the first label would win and look like an answer."""
-    output = model(**inputs)
+    output = by_name(model(**inputs))
     for values in filter(torch.is_tensor, output.values()):
         if values.numel() and not all(map(math.isfinite, values.aminmax())):
             raise CheckpointError(

@@ -18,6 +18,8 @@ from minibert.config import BertConfig
 from minibert.data.windows import Window, Windower
 from minibert.errors import CheckpointError, InputError
 from minibert.family.auto import AutoConfig, load_as
+from minibert.heads import BertWithHead
+from minibert.model import BertModel
 from minibert.speed.search import optimizations_of, optimize
 from minibert.tasks.runner import Runner
 from minibert.tokenizer import AutoTokenizer, Tokenizer
@@ -32,6 +34,7 @@ SomeTask = TypeVar("SomeTask", bound="Task")
 
 class Task:
     model_class: ClassVar[type[BertPreTrainedModel]]
+    takes_own_head = False  # a class of the user's will do, if it is called as model_class is
     window_length: int | None = None  # by default; None for all that the model can read
 
     def __init__(
@@ -47,7 +50,7 @@ class Task:
 
         `max_length` is the length of a window.
         """
-        if not isinstance(model, self.model_class):
+        if not (isinstance(model, self.model_class) or (self.takes_own_head and _is_own(model))):
             raise InputError(
                 f"{type(self).__name__} needs a {self.model_class.__name__}, not a "
                 f"{type(model).__name__}; if that holds one, pass the one inside it"
@@ -68,6 +71,7 @@ class Task:
         *,
         device: str | torch.device | None = None,
         precision: str = "float32",
+        tokenizer: Tokenizer | None = None,  # in place of the checkpoint's
         **options: Any,
     ) -> SomeTask:
         """Load from a Hub name or a folder. Options are the Hub's or the constructor's."""
@@ -76,11 +80,12 @@ class Task:
         name = CHECKPOINTS[cls.__name__] if name is None else name
         hub_options = hub.take_hub_options(options)
         root = hub.locate(name, ["config.json"], **hub_options)
-        locate = partial(_locate_within, name, dict(hub_options))
+        locate = partial(locate_within, name, dict(hub_options))
         hub_options["subfolder"] = _within(hub_options, layout.model_subfolder(root))
         config = AutoConfig.from_pretrained(name, **hub_options)
         options = cls._saved_options(config, locate) | options
-        tokenizer = AutoTokenizer.from_pretrained(name, **hub_options)
+        if tokenizer is None:
+            tokenizer = AutoTokenizer.from_pretrained(name, **hub_options)
         model = load_as(cls.model_class, name, config=config, **hub_options).to(device)
         task = cls(model, tokenizer, **options)
         task.runner.optimize(precision)
@@ -90,6 +95,14 @@ class Task:
     def _saved_options(cls, config: BertConfig, locate: Locate) -> dict[str, Any]:
         """The constructor's options that a checkpoint's files decide."""
         return {}
+
+    def save_options(self, folder: Path) -> None:
+        """Write those files, into a folder that has the model already."""
+
+    @property
+    def plain_model(self) -> BertPreTrainedModel:
+        """The model from before any optimisation, if the task still holds it."""
+        return self.runner.model
 
     @property
     def model(self) -> BertPreTrainedModel:
@@ -111,11 +124,16 @@ class Task:
         return self.tokenizer.splitter().ids(text)
 
 
+def _is_own(model: object) -> bool:
+    is_stock = isinstance(model, BertModel | BertWithHead)
+    return isinstance(model, BertPreTrainedModel) and not is_stock
+
+
 def _within(hub_options: dict[str, Any], inner: str) -> str:
     return "/".join(filter(None, [hub_options.get("subfolder"), inner]))
 
 
-def _locate_within(name: PathLike, options: dict[str, Any], needs: list[str], inner: str) -> Path:
+def locate_within(name: PathLike, options: dict[str, Any], needs: list[str], inner: str) -> Path:
     return hub.locate(name, needs, **options | {"subfolder": _within(options, inner)})
 
 

@@ -4,7 +4,7 @@ normalizer.py       text -> words
 wordpiece.py        word -> pieces
 rows.py             pieces -> a row, with [CLS] and [SEP]; pairs, truncation and windows
 
-Its relatives split words in two other ways:
+learning.py shows where a vocabulary comes from. BERT's relatives split words in two other ways:
 
 bpe.py              byte-level BPE, for RoBERTa and ModernBERT
 unigram.py          Unigram, for XLM-R and ALBERT

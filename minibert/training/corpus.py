@@ -11,6 +11,7 @@ import numpy as np
 
 from minibert.base.files import PathLike
 from minibert.data.lines import Source
+from minibert.data.texts import plain_lines
 from minibert.errors import FileFormatError
 from minibert.tokenizer import Tokenizer
 
@@ -76,7 +77,7 @@ def _chunks(
     document = 0
     pending: list[int] = []
     for source in sources:
-        for _, line in chain(source.lines(), [(0, "")]):
+        for line in chain(plain_lines(source), [""]):
             if ids := splitter.ids(line if line.strip() else ""):
                 pending += [~ids[0], *ids[1:]]
                 full = len(pending) - len(pending) % size

@@ -1,14 +1,13 @@
 """Several processes, as torchrun starts them. Alone, a process is a group of one."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 
 import torch
-from torch import distributed, nn
-from torch.nn.parallel import DistributedDataParallel
+from torch import Tensor, distributed, nn
 
 
 @dataclass(frozen=True)
@@ -22,9 +21,16 @@ class ProcessGroup:
         """Only the main process writes and reports."""
         return self.rank == 0
 
-    def wrap(self, model: nn.Module) -> nn.Module:
-        """A model whose backward pass averages the gradients over the group."""
-        return DistributedDataParallel(model) if self.size > 1 else model
+    def add_up(self, tensors: Iterable[Tensor]) -> None:
+        """Replace each tensor by its sum over the group."""
+        if self.size > 1:
+            for work in [distributed.all_reduce(each, async_op=True) for each in tensors]:
+                work.wait()
+
+    def copy_from_main(self, model: nn.Module) -> None:
+        if self.size > 1:
+            for tensor in model.state_dict().values():
+                distributed.broadcast(tensor, 0)
 
     def sum(self, *numbers: float) -> list[float]:
         """Each number, summed over the group. No process returns before all have called."""

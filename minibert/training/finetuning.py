@@ -1,6 +1,7 @@
-"""finetune(): from a checkpoint and a labelled file to a model for that task."""
+"""finetune(): from a model and labelled rows to a model for that task."""
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,27 +9,49 @@ import torch
 from minibert.base.files import PathLike
 from minibert.base.options import choose_device
 from minibert.base.pretrained import BertPreTrainedModel
+from minibert.config import BertConfig
 from minibert.data.columns import Choice
-from minibert.data.labelled import read_labelled
-from minibert.data.lines import Source
+from minibert.data.labelled import Dataset, read_labelled
+from minibert.data.memory import Data, labelled_source
 from minibert.data.tables import Layout
-from minibert.data.windows import Windower
+from minibert.errors import InputError
 from minibert.family.auto import AutoConfig, load_as
-from minibert.tasks.task import check_max_length, check_vocabulary_fits
-from minibert.tokenizer import AutoTokenizer
+from minibert.tasks.embedder import Embedder
+from minibert.tasks.task import check_max_length
+from minibert.tokenizer import AutoTokenizer, Tokenizer
+from minibert.training.class_weights import ClassWeights
+from minibert.training.embedding import MatchingPairs, ScoredPairs
+from minibert.training.labelled import Labelled
 from minibert.training.loop import seeding, train_and_save
 from minibert.training.recipe import Recipe
 from minibert.training.run import Epoch, Run
-from minibert.training.supervised import OBJECTIVES
+from minibert.training.start import Given, Start, is_name
+from minibert.training.supervised import UNNAMED, Answers, Classes, Entities, Numbers, WithClasses
+
+OBJECTIVES: dict[str, type[Labelled]] = {
+    "classification": Classes,
+    "multi-label": Classes,
+    "regression": Numbers,
+    "ner": Entities,
+    "qa": Answers,
+    "embedding": MatchingPairs,
+}
+
+
+def objective_for(dataset: Dataset) -> type[Labelled]:
+    is_scored = dataset.task == "embedding" and dataset.has_numbers
+    return ScoredPairs if is_scored else OBJECTIVES[dataset.task]
 
 
 def finetune(
-    model: PathLike,
-    train: PathLike,
+    model: Given,
+    train: Data,
     output: PathLike,
     *,
-    eval: PathLike | None = None,
+    tokenizer: Tokenizer | None = None,
+    eval: Data | None = None,
     task: str | None = None,
+    class_weights: ClassWeights = None,
     column: Choice = None,
     pair_column: Choice = None,
     label_column: Choice | Sequence[Choice] = None,
@@ -44,32 +67,70 @@ def finetune(
     on_epoch: Callable[[Epoch], object] | None = None,
     **settings: Any,
 ) -> list[Epoch]:
-    """Train, save to `output`, and return each epoch's metrics. `settings` are Recipe's."""
-    recipe, device = Recipe(**settings), choose_device(device)
-    run = Run(output, resume, overwrite, on_epoch, [train, eval])
+    """Train, save to `output`, and return each epoch's metrics. `settings` are Recipe's.
+
+    A model object is trained in place.
+    """
+    recipe = Recipe(**settings)
+    choose_device(device)
+    task = task or ("embedding" if isinstance(model, Embedder) else None)
+    sources = [
+        labelled_source(data, name, encoding, task == "embedding")
+        for name, data in {"train": train, "eval": eval}.items()
+        if data is not None
+    ]
+    run = Run(output, resume, overwrite, on_epoch, sources)
     layout = Layout(header_line, quotes, separator)
     table = column, pair_column, label_column, layout, skip_labels, keep_labels
-    dataset = read_labelled(Source(train, encoding), task, *table)
-    held_out = None
+    dataset, held_out = read_labelled(sources[0], task, *table), None
     if eval is not None:
-        held_out = read_labelled(Source(eval, encoding), dataset.task, *table).spelt_as(dataset)
-    kind = OBJECTIVES[dataset.task]
+        held_out = read_labelled(sources[1], dataset.task, *table).spelt_as(dataset)
+    kind = objective_for(dataset)
     labels, problem_type = kind.head_settings(dataset, held_out)
+    if class_weights is not None and not issubclass(kind, WithClasses):
+        raise InputError(f"the task {dataset.task} has no classes; leave out the class weights")
+    if kind is MatchingPairs and recipe.batch_size < 2:
+        raise InputError("the other pairs in a batch are the negatives; raise --batch-size")
 
     with seeding(recipe.seed):
-        tokenizer = AutoTokenizer.from_pretrained(model)
-        bert = _with_head(kind.task_class.model_class, model, labels, problem_type)
-        check_vocabulary_fits(bert, tokenizer)
-        check_max_length(recipe.max_length, bert)
-        # Saved with the tokenizer, so that inference never reads past the trained positions.
-        limit = min(bert.config.longest_input, tokenizer.model_max_length)
-        tokenizer.model_max_length = recipe.max_length or limit
-        length = recipe.max_length or min(limit, kind.task_class.window_length or limit)
-        objective = kind(
-            dataset, held_out, list(bert.config.id2label.values()), Windower(tokenizer, length)
-        )
-        summary = "\n".join(each.describe() for each in (dataset, held_out) if each)
-        return train_and_save(bert, tokenizer, objective, recipe, run, device, str(model), summary)
+        start = _start(kind, model, tokenizer, labels, problem_type)
+        _set_length(start, recipe.max_length)
+        objective = kind(start.task, dataset, held_out)
+        if isinstance(objective, WithClasses) and class_weights is not None:
+            objective.weight_classes(class_weights)
+        summary = objective.describe()
+        return train_and_save(start, objective, recipe, run, start.device(device), summary)
+
+
+def _start(
+    kind: type[Labelled],
+    given: Any,
+    tokenizer: Tokenizer | None,
+    labels: list[str],
+    problem_type: str | None,
+) -> Start:
+    if is_name(given) and kind.task_class is not Embedder:
+        tokenizer = tokenizer or AutoTokenizer.from_pretrained(given)
+        model = _with_head(kind.task_class.model_class, given, labels, problem_type)
+        return replace(Start.of_object(model, tokenizer), given=given).with_task(kind.task_class)
+    start = Start.of_task(kind.task_class, given, tokenizer)
+    start.check_trainable()
+    task: Any = start.task
+    if labels:
+        _name_labels(start.model.config, labels, problem_type)
+        task.activation = None
+    elif isinstance(task, Embedder) and not task.pooling.normalize:  # else every kind ranks alike
+        task.pooling = replace(task.pooling, similarity="cosine")  # that is what is trained
+    return start
+
+
+def _set_length(start: Start, max_length: int | None) -> None:
+    """It is saved with the tokenizer, so that inference never reads past the trained positions."""
+    check_max_length(max_length, start.model)
+    limit = min(start.model.config.longest_input, start.tokenizer.model_max_length)
+    start.tokenizer.model_max_length = max_length or limit
+    if start.task is not None and max_length:
+        start.task.max_length = max_length
 
 
 def _with_head(
@@ -87,6 +148,24 @@ def _with_head(
     model = load_as(model_class, name, id2label=id2label, problem_type=problem_type)
     if not is_same:
         model.get_submodule("classifier").apply(model._init_weights)
-    for stale in ("sentence_transformers", "sbert_ce_default_activation_function"):
-        model.config.extras.pop(stale, None)  # it would overrule the problem type
+    _set_problem_type(model.config, problem_type)
     return model
+
+
+def _name_labels(config: BertConfig, labels: list[str], problem_type: str | None) -> None:
+    """An object's head is never replaced. Its labels get the file's names if they have none."""
+    if all(map(UNNAMED.fullmatch, config.id2label.values())):
+        if config.num_labels == len(labels):
+            config.id2label = dict(enumerate(labels))
+        elif config.num_labels < len(labels) or not all(map(str.isdecimal, labels)):
+            raise InputError(
+                f"the model has {config.num_labels} outputs, and the rows need {len(labels)}, for "
+                f"{', '.join(labels[:30])}; make it with num_labels={len(labels)}"
+            )
+    _set_problem_type(config, problem_type)
+
+
+def _set_problem_type(config: BertConfig, problem_type: str | None) -> None:
+    config.problem_type = problem_type
+    for stale in ("sentence_transformers", "sbert_ce_default_activation_function"):
+        config.extras.pop(stale, None)  # it would overrule the problem type

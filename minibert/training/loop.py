@@ -5,7 +5,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -13,14 +13,16 @@ from torch import nn
 from tqdm import tqdm
 
 from minibert.base.pretrained import BertPreTrainedModel
+from minibert.base.settings import check_choice
 from minibert.config import LARGEST
-from minibert.errors import TrainingError
+from minibert.errors import InputError, TrainingError
 from minibert.speed import optimize
-from minibert.tokenizer import Tokenizer
+from minibert.tasks.runner import by_name, plain_outputs
 from minibert.training.distributed import ProcessGroup, join_process_group
-from minibert.training.objective import Example, Objective, seeded
+from minibert.training.objective import Objective, seeded
 from minibert.training.recipe import Recipe
 from minibert.training.run import Epoch, Run
+from minibert.training.start import Start
 
 
 def train(
@@ -28,10 +30,10 @@ def train(
 ) -> None:
     optimizer = make_optimizer(model.to(group.device), recipe)
     start = run.restore(model, optimizer)
+    group.copy_from_main(model)  # a model object's random head may differ between processes
     twin = training_twin(model, group)
     if recipe.gradient_checkpointing:
         twin.gradient_checkpointing_enable()
-    runner = group.wrap(twin)
     steps_per_epoch = math.ceil(objective.size / recipe.batch_size)
     steps = recipe.epochs * steps_per_epoch
     bar = tqdm(
@@ -49,8 +51,8 @@ def train(
             places = range(objective.size)[number * recipe.batch_size :][: recipe.batch_size]
             batch = objective.examples(recipe.seed, epoch, places)
             torch.manual_seed(seeded(recipe.seed, step, group.rank).getrandbits(63))  # for dropout
-            loss = backward(runner, objective, batch, recipe, group)
-            norm = nn.utils.clip_grad_norm_(model.parameters(), recipe.max_grad_norm)
+            loss = backward(twin, objective, batch, recipe, group)
+            norm = nn.utils.clip_grad_norm_(trainable(model), recipe.max_grad_norm)
             loss, stopping = group.sum(loss, interrupted.is_set())
 
             if not math.isfinite(loss + norm.item()):
@@ -70,44 +72,67 @@ def train(
             optimizer.zero_grad(set_to_none=False)
             run.losses.append(loss)
             bar.set_postfix_str(f"epoch {epoch + 1}, loss {loss:.3f}", refresh=False)
-            if number + 1 == steps_per_epoch and group.is_main:
-                metrics = objective.evaluate(model)
-                bar.clear()
-                run.end_epoch(objective.scored_on, metrics)
+            if number + 1 == steps_per_epoch:
+                if group.is_main:
+                    metrics = objective.evaluate(model)
+                    bar.clear()
+                    run.end_epoch(objective.scored_on, metrics, model, deciding(objective, recipe))
+                if any(group.sum(group.is_main and run.epochs_since_best == recipe.patience)):
+                    break
+    model.zero_grad()
+    if recipe.selects:
+        run.restore_best(model)
+        group.copy_from_main(model)
 
 
 def train_and_save(
-    model: BertPreTrainedModel,
-    tokenizer: Tokenizer,
+    start: Start,
     objective: Objective,
     recipe: Recipe,
     run: Run,
     device: torch.device,
-    origin: str,
     summary: str = "",
 ) -> list[Epoch]:
     """Train unless this very run has finished before, and return its history."""
+    model = start.model
+    deciding(objective, recipe)
     sizes = {name: getattr(model.config, name) for name in LARGEST}
-    facts = {"model": origin, "sizes": sizes, "data": objective.fingerprint}
+    facts = {"model": start.origin, "sizes": sizes, **objective.facts()}
     facts["labels"] = list(model.config.id2label.values())
     with join_process_group(device) as group, run.begun(recipe, group.is_main, **facts) as has_work:
         if has_work:
             if summary and group.is_main:
                 print(summary, file=sys.stderr, flush=True)
             train(model, objective, recipe, run, group)
-            run.finish(model, tokenizer)
+            run.finish(model, start.save)
+        elif start.is_object:  # it would be left untrained, and look trained
+            raise InputError(f"the run in {run.folder} has finished; load the model from there")
         group.sum(0)  # no process returns before the model is saved
     return run.history
 
 
+def deciding(objective: Objective, recipe: Recipe) -> str | None:
+    """The metric that chooses the best epoch, if one is to be chosen."""
+    if not recipe.selects:
+        return None
+    if objective.scored_on != "eval":
+        raise InputError("the best epoch is chosen on held-out data; add --eval")
+    name = recipe.keep_best if isinstance(recipe.keep_best, str) else ""
+    name = name.removeprefix("eval_") or objective.main_metric
+    check_choice("keep_best", name, tuple(objective.metric_names))
+    return f"eval_{name}"
+
+
+def trainable(model: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in model.parameters() if parameter.requires_grad]
+
+
 def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
     """AdamW. Only matrices decay: the vectors are the biases and LayerNorm."""
+    parameters = trainable(model)
     groups = [
-        {
-            "params": [p for p in model.parameters() if p.dim() > 1],
-            "weight_decay": recipe.weight_decay,
-        },
-        {"params": [p for p in model.parameters() if p.dim() == 1], "weight_decay": 0.0},
+        {"params": [p for p in parameters if p.dim() > 1], "weight_decay": recipe.weight_decay},
+        {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
     ]
     return torch.optim.AdamW(groups, recipe.learning_rate, eps=1e-6, fused=True)
 
@@ -115,33 +140,32 @@ def make_optimizer(model: nn.Module, recipe: Recipe) -> torch.optim.Optimizer:
 def training_twin(model: BertPreTrainedModel, group: ProcessGroup) -> BertPreTrainedModel:
     """The fast model that the loop runs. It shares the parameters of `model`."""
     twin = optimize(model, training=True).train()
-    if group.size == 1 and group.device.type == "cpu":
-        # On a CPU, fresh memory for the gradients costs a tenth of a step. So they are made once,
-        # and the word table, of which a batch touches few rows, adds only those rows to its own.
-        for parameter in twin.parameters():
-            parameter.grad = torch.zeros_like(parameter)
-        twin.get_input_embeddings().sparse = True
+    # On a CPU, fresh memory for the gradients costs a tenth of a step. So they are made once,
+    # and the word table, of which a batch touches few rows, adds only those rows to its own.
+    for parameter in twin.parameters():
+        parameter.grad = torch.zeros_like(parameter) if parameter.requires_grad else None
+    twin.get_input_embeddings().sparse = group.device.type == "cpu"
     return twin
 
 
 def backward(
-    model: Any, objective: Objective, batch: list[Example], recipe: Recipe, group: ProcessGroup
+    model: Any, objective: Objective, batch: list[Any], recipe: Recipe, group: ProcessGroup
 ) -> float:
-    """Accumulate the gradient of one batch, and return this process's share of its loss."""
-    mine = batch[group.rank :: group.size]
-    # With no row to run, a process still takes part in the averaging, with a gradient of zero.
-    parts = [mine[at :: recipe.accumulate] for at in range(min(recipe.accumulate, len(mine)))] or [
-        batch[:1]
-    ]
+    """Find the gradient of one batch, and return this process's share of its loss."""
+
+    def forward(**inputs: Any) -> Any:
+        inputs = {k: x.to(group.device) if torch.is_tensor(x) else x for k, x in inputs.items()}
+        is_half = recipe.precision == "bfloat16"
+        with torch.autocast(group.device.type, torch.bfloat16, enabled=is_half):
+            return by_name(model(**plain_outputs(model) | inputs))
+
+    mine = range(group.rank, len(batch), group.size)
+    parts = [mine[at :: recipe.accumulate] for at in range(min(recipe.accumulate, len(mine)))]
     total = 0.0
-    for part in parts:
-        with model.no_sync() if group.size > 1 and part is not parts[-1] else nullcontext():
-            with torch.autocast(
-                group.device.type, torch.bfloat16, enabled=recipe.precision == "bfloat16"
-            ):
-                loss = objective.loss(model, part, batch) * bool(mine)
-            (loss * group.size).backward()  # the group averages, and shares must sum
+    for loss in objective.losses(forward, parts, batch, group):
+        loss.backward()
         total += loss.item()
+    group.add_up(parameter.grad for parameter in model.parameters() if parameter.requires_grad)
     return total
 
 

@@ -3,19 +3,23 @@
 import hashlib
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from minibert.data.batches import Batch, collate
 from minibert.data.metrics import Metrics
 from minibert.data.windows import Window
 from minibert.heads import IGNORE
+from minibert.training.distributed import ProcessGroup
 
 SAMPLE_SIZE = 1000  # training rows that are scored when there is no evaluation file
+CPU = torch.device("cpu")
+
+Forward = Callable[..., Any]  # the model's call, on its device and in the recipe's precision
 
 
 class Example(NamedTuple):
@@ -33,7 +37,7 @@ class Example(NamedTuple):
         )
 
 
-def to_batch(examples: Sequence[Example], device: torch.device) -> Batch:
+def to_batch(examples: Sequence[Example], device: torch.device = CPU) -> Batch:
     batch = collate([example.window for example in examples], device)
     for name in examples[0].targets:
         batch[name] = torch.tensor([example.targets[name] for example in examples], device=device)
@@ -58,40 +62,58 @@ class Objective(ABC):
 
     size: int  # examples in an epoch
     scored_on: str  # "eval", or "train" if there is no evaluation file
+    main_metric = "loss"  # by which the best epoch is chosen, unless the user names another
+    metric_names: Sequence[str] = ()
 
     @property
     @abstractmethod
     def fingerprint(self) -> str:
         """Changes if the training examples do."""
 
+    def facts(self) -> dict[str, Any]:
+        """What must be the same when a run is resumed."""
+        return {"data": self.fingerprint}
+
     @abstractmethod
-    def examples(self, seed: int, epoch: int, places: range) -> list[Example]:
+    def examples(self, seed: int, epoch: int, places: range) -> list[Any]:
         """Those at some places in this epoch's shuffled order."""
 
     @abstractmethod
     def evaluate(self, model: Any) -> Metrics:
         """Score the plain model, through an optimised copy."""
 
-    def loss(self, model: nn.Module, part: list[Example], whole: list[Example]) -> Tensor:
+    def loss(self, forward: Forward, part: list[Any], whole: list[Any]) -> Tensor:
         """Part of a batch's loss. The parts sum to the whole's, however the batch is split."""
-        return model(**to_batch(part, next(model.parameters()).device)).loss * share(part, whole)
+        return forward(**to_batch(part))["loss"] * share(part, whole)
+
+    def losses(
+        self, forward: Forward, parts: list[range], whole: list[Any], group: ProcessGroup
+    ) -> Iterator[Tensor]:
+        """The loss of each of this process's parts. The loop runs backward between them."""
+        for part in parts:
+            yield self.loss(forward, [whole[at] for at in part], whole)
 
 
 class InMemory(Objective):
     """An objective whose examples are all made before training starts."""
 
-    def __init__(self, examples: list[Example]) -> None:
+    def __init__(self, examples: list[Any]) -> None:
         self.all_examples, self.size = examples, len(examples)
-        self._shuffled: tuple[tuple[int, int] | None, list[Example]] = None, []
+        self._shuffled: tuple[tuple[int, int] | None, list[Any]] = None, []
 
     @cached_property
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
-        for window, *answers in self.all_examples:
-            digest.update(repr((window.input_ids, window.first_length, answers)).encode())
+        for example in self.all_examples:
+            digest.update(repr(self.essence(example)).encode())
         return digest.hexdigest()
 
-    def examples(self, seed: int, epoch: int, places: range) -> list[Example]:
+    def essence(self, example: Any) -> object:
+        """What is hashed of an example. Saved runs hold that hash, so it must not change."""
+        window, *answers = example
+        return window.input_ids, window.first_length, answers
+
+    def examples(self, seed: int, epoch: int, places: range) -> list[Any]:
         if self._shuffled[0] != (seed, epoch):
             self._shuffled = (seed, epoch), seeded(seed, epoch).sample(self.all_examples, self.size)
         return self._shuffled[1][places.start : places.stop]

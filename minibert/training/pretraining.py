@@ -1,10 +1,11 @@
 """How BERT itself was trained: guess hidden words, and tell whether one text follows another."""
 
 import math
-import os
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,19 +16,29 @@ from minibert.base.defaults import BERT
 from minibert.base.files import PathLike
 from minibert.base.options import choose_device
 from minibert.config import BertConfig
-from minibert.data.lines import Source
+from minibert.data.memory import Data, text_sources
 from minibert.data.metrics import Metrics
 from minibert.data.windows import Windower
+from minibert.errors import InputError
 from minibert.family.auto import AutoConfig, AutoModelForMaskedLM, AutoModelForPreTraining
-from minibert.heads import IGNORE, cross_entropy
+from minibert.heads import IGNORE, BertForPreTraining, BertWithWordHead, cross_entropy
 from minibert.speed import optimize
 from minibert.tasks.task import check_max_length, check_vocabulary_fits
 from minibert.tokenizer import AutoTokenizer, Tokenizer
 from minibert.training.corpus import Corpus
 from minibert.training.loop import seeding, train_and_save
-from minibert.training.objective import SAMPLE_SIZE, Example, Objective, seeded, share, to_batch
+from minibert.training.objective import (
+    SAMPLE_SIZE,
+    Example,
+    Forward,
+    Objective,
+    seeded,
+    share,
+    to_batch,
+)
 from minibert.training.recipe import PRETRAINING_DEFAULTS, Recipe
 from minibert.training.run import Epoch, Run
+from minibert.training.start import Given, Start, is_name
 
 CHOSEN_SHARE = 0.15
 PRETRAINING_LENGTH = 128  # as in nine tenths of the paper's steps
@@ -64,6 +75,8 @@ def mask_tokens(
 
 
 class Pretraining(Objective):
+    main_metric = "masked_loss"
+
     def __init__(
         self,
         corpus: Corpus,
@@ -74,6 +87,7 @@ class Pretraining(Objective):
     ) -> None:
         """Without `pairs`, for a model with no next-sentence head, a row is one chunk."""
         self.pairs = pairs
+        self.metric_names = ["masked_loss", "masked_accuracy", *["next_sentence_accuracy"] * pairs]
         self.corpus, self.size = corpus, len(corpus)
         self.scored, self.scored_on = (corpus, "train") if held_out is None else (held_out, "eval")
         self.windower, self.whole_words = windower, whole_words
@@ -118,15 +132,16 @@ class Pretraining(Objective):
             second, label = other.ids[start : start + wanted], IS_RANDOM
         return [first, second], {"next_sentence_label": label}
 
-    def loss(self, model: nn.Module, part: list[Example], whole: list[Example]) -> Tensor:
+    def loss(self, forward: Forward, part: list[Example], whole: list[Example]) -> Tensor:
         """The sum of two means, one over the chosen tokens and one over the rows."""
-        batch = to_batch(part, next(model.parameters()).device)
+        batch = to_batch(part)
         follows = batch.pop("next_sentence_label", None)
-        out = model(**batch, predict_at=batch["labels"] != IGNORE)
+        out = forward(**batch, predict_at=batch["labels"] != IGNORE)
         loss = out.loss * share(part, whole)
         if follows is None:
             return loss
-        return loss + cross_entropy(out.seq_relationship_logits, follows) * len(part) / len(whole)
+        logits = out.seq_relationship_logits
+        return loss + cross_entropy(logits, follows.to(logits.device)) * len(part) / len(whole)
 
     @torch.no_grad()
     def evaluate(self, model: Any) -> Metrics:
@@ -169,12 +184,13 @@ def shuffled(place: int, size: int, *keys: int) -> int:
 
 
 def pretrain(
-    train: PathLike | Sequence[PathLike],
+    train: Data,
     output: PathLike,
     *,
-    model: PathLike = BERT,
+    model: Given | None = None,
+    tokenizer: Tokenizer | None = None,
     config: BertConfig | None = None,
-    eval: PathLike | None = None,
+    eval: Data | None = None,
     whole_words: bool = False,
     encoding: str = "utf-8",
     device: str | torch.device | None = None,
@@ -184,26 +200,21 @@ def pretrain(
     **settings: Any,
 ) -> list[Epoch]:
     """Go on training `model` on plain text. With a `config`, start from random weights instead,
-    and take only the tokenizer from `model`. `settings` are Recipe's."""
-    recipe, device = Recipe(**{**PRETRAINING_DEFAULTS, **settings}), choose_device(device)
-    paths = [train] if isinstance(train, str | os.PathLike) else list(train)
-    run = Run(output, resume, overwrite, on_epoch, [*paths, eval])
-    sources = [Source(path, encoding) for path in paths]
-    held_out_sources = [] if eval is None else [Source(eval, encoding)]
+    and take at most the tokenizer from `model`. `settings` are Recipe's."""
+    recipe = Recipe(**{**PRETRAINING_DEFAULTS, **settings})
+    choose_device(device)
+    sources = text_sources(train, "train", encoding)
+    held_out_sources = [] if eval is None else text_sources(eval, "eval", encoding)
+    run = Run(output, resume, overwrite, on_epoch, sources + held_out_sources)
 
     with seeding(recipe.seed), ExitStack() as files:
-        tokenizer = AutoTokenizer.from_pretrained(model)
-        pairs = (config or AutoConfig.from_pretrained(model)).stock_type() == "bert"
-        kind = AutoModelForPreTraining if pairs else AutoModelForMaskedLM
-        if config is None:
-            bert = kind.from_pretrained(model, new_head=True)
-        else:
-            sizes = {"vocab_size": len(tokenizer), "pad_token_id": tokenizer.pad_token_id}
-            bert = kind.from_config(config, **sizes)
+        start = _start(model, tokenizer, config)
+        bert, tokenizer = start.model, start.tokenizer
+        pairs = isinstance(bert, BertForPreTraining)
         check_vocabulary_fits(bert, tokenizer)
         check_max_length(recipe.max_length, bert)
         length = recipe.max_length or min(PRETRAINING_LENGTH, bert.config.longest_input)
-        if config is not None:  # the later positions stay random, so tasks must not use them
+        if bert.loaded_from is None:  # the later positions stay random, so tasks must not use them
             tokenizer.model_max_length = length
         run.folder.mkdir(parents=True, exist_ok=True)
         windower = Windower(tokenizer, length)
@@ -214,4 +225,33 @@ def pretrain(
             if each
         )
         objective = Pretraining(corpus, next(iter(held_out), None), windower, whole_words, pairs)
-        return train_and_save(bert, tokenizer, objective, recipe, run, device, str(model))
+        return train_and_save(start, objective, recipe, run, start.device(device))
+
+
+def _start(given: Any, tokenizer: Tokenizer | None, config: BertConfig | None) -> Start:
+    if given is None and tokenizer is not None and config is None:
+        raise InputError("a tokenizer needs a model; give config= for random weights, or model=")
+    if given is None:
+        given = BERT if tokenizer is None else "random weights"
+    if not is_name(given):
+        start = Start.of_object(given, tokenizer)
+        if config is not None or not isinstance(start.model, BertWithWordHead):
+            raise InputError("pass a model for masked words or for pre-training, and no config")
+        start.check_trainable()
+        return start
+    if (
+        config is None
+        and (Path(given) / "vocab.txt").exists()
+        and not (Path(given) / "config.json").exists()
+    ):
+        raise InputError(f"{given} holds only a vocabulary; add --from-scratch, or the sizes")
+    tokenizer = tokenizer or AutoTokenizer.from_pretrained(given)
+    is_bert = (config or AutoConfig.from_pretrained(given)).stock_type() == "bert"
+    kind = AutoModelForPreTraining if is_bert else AutoModelForMaskedLM
+    if config is None:
+        model = kind.from_pretrained(given, new_head=True)
+    else:
+        model = kind.from_config(
+            config, vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id
+        )
+    return replace(Start.of_object(model, tokenizer), given=given)

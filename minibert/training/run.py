@@ -8,35 +8,40 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict
+from operator import itemgetter
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from minibert.base import files, layout
 from minibert.base.files import PathLike, staged_file, staged_folder, write_json
 from minibert.base.locks import locked
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.base.terminal import json_line
+from minibert.data.lines import Source
 from minibert.data.metrics import Metrics
 from minibert.errors import CheckpointError, InputError
-from minibert.tokenizer import Tokenizer
 from minibert.training.recipe import Recipe
 
 STATE_FILE = "training-state.pt"
-STATE_VERSION = 2  # docs/training.md has the format; every earlier version must keep opening
+STATE_VERSION = 3  # docs/training.md has the format; every earlier version must keep opening
 STARTED_FILE = "training-started.json"  # says which run is under way, before any state is saved
 RECORD_FILE = "training.json"
 HISTORY_FILE = "history.jsonl"
 CURVE_FILE = "loss.png"
+ADAPTER_FOLDER = "adapter"
+ADAPTER_FILES = ["adapter_config.json", "adapter_model.safetensors", "README.md"]  # peft's
 RUN_FILES = [STATE_FILE, STARTED_FILE, RECORD_FILE, HISTORY_FILE, CURVE_FILE]
+RUN_FILES += [f"{ADAPTER_FOLDER}/{name}" for name in ADAPTER_FILES]
 RESULT_FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 LOCK_FILE = ".training.lock"
 SCRATCH = files.SCRATCH + "training-"
 MAY_CHANGE = ("save_every", "gradient_checkpointing", "accumulate")  # between a stop and a resume
+LOWER_IS_BETTER = ("_loss", "_mean_squared_error")
 
 Epoch = dict[str, Any]  # a line of history.jsonl
 
@@ -48,7 +53,7 @@ class Run:
         resume: bool,
         overwrite: bool,
         on_epoch: Callable[[Epoch], object] | None,
-        inputs: Iterable[PathLike | None] = (),
+        inputs: Iterable[Source] = (),
     ) -> None:
         """Check the folder. This comes before any slow work."""
         self.folder, self.state_path = Path(folder), Path(folder, STATE_FILE)
@@ -57,11 +62,12 @@ class Run:
         self.identity: dict[str, Any] = {}
         self.losses: list[float] = []  # of each step so far
         self.history: list[Epoch] = []
+        self.best: dict[str, Tensor] = {}  # the best epoch's weights, if it is to be kept
         self._state: dict[str, Any] = {}  # to resume from
         files.check_writable(self.folder, is_folder=True)
         files.finish_saving(self.folder)
         outputs = list(filter(Path.exists, (self.folder / name for name in self._own_files())))
-        for path in filter(None, inputs):
+        for path in (source.path for source in inputs):
             if Path(path).exists() and any(output.samefile(path) for output in outputs):
                 raise InputError(f"the run would overwrite its input {path}; choose another folder")
         if not (resume and outputs):
@@ -110,8 +116,9 @@ class Run:
         return True
 
     def _changes(self, saved: dict[str, Any]) -> list[str]:
-        """How a saved run differs from this one. Format 1 did not record the labels."""
-        earlier = {"labels": self.identity.get("labels")} | saved.get("identity", {})
+        """How a saved run differs from this one. Earlier formats recorded less."""
+        unrecorded = {"labels": self.identity.get("labels"), "keep_best": False}
+        earlier = unrecorded | saved.get("identity", {})
         return [key for key, value in self.identity.items() if earlier.get(key) != value]
 
     def _read(self, name: str) -> dict[str, Any]:
@@ -144,6 +151,7 @@ class Run:
             model.load_state_dict(state["model"])
             optimizer.load_state_dict(state["optimizer"])
             self.losses, self.history = state["losses"], state["history"]
+            self.best = state.get("best", {})
         return len(self.losses)
 
     def _read_state(self) -> dict[str, Any]:
@@ -171,6 +179,7 @@ class Run:
             "optimizer": optimizer.state_dict(),
             "losses": self.losses,
             "history": self.history,
+            "best": self.best,
         }
         with staged_file(self.state_path, SCRATCH) as scratch:
             try:
@@ -187,34 +196,49 @@ class Run:
             else "nothing was saved"
         )
 
-    def end_epoch(self, scored_on: str, metrics: Metrics) -> None:
+    def end_epoch(
+        self, scored_on: str, metrics: Metrics, model: nn.Module, deciding: str | None
+    ) -> None:
+        """Record the epoch, and keep its weights if it is the best by the `deciding` metric."""
         first_step = self.history[-1]["step"] if self.history else 0
         record = {
             "epoch": len(self.history) + 1,
             "step": len(self.losses),
             "loss": fmean(self.losses[first_step:]),
         }
-        self.history.append(
-            record | {f"{scored_on}_{name}": value for name, value in metrics.items()}
-        )
+        record |= {f"{scored_on}_{name}": value for name, value in metrics.items()}
+        self.history.append(record)
+        if deciding:
+            choose = min if deciding.endswith(LOWER_IS_BETTER) else max  # of equals, the first
+            record["best_epoch"] = choose(self.history, key=itemgetter(deciding))["epoch"]
+            if not self.epochs_since_best:
+                self.best = {k: x.to("cpu", copy=True) for k, x in model.state_dict().items()}
         if not any((self.folder / name).exists() for name in layout.WEIGHTS_FILES):
             with staged_file(self.folder / HISTORY_FILE, SCRATCH) as scratch:
                 self._write_history(scratch)
         if self.on_epoch is not None:
             self.on_epoch(self.history[-1])
 
+    @property
+    def epochs_since_best(self) -> int:
+        last = self.history[-1]
+        return last["epoch"] - last.get("best_epoch", last["epoch"])
+
+    def restore_best(self, model: nn.Module) -> None:
+        if self.writes:
+            model.load_state_dict(self.best)
+
     def _write_history(self, path: Path) -> None:
         path.write_text("".join(json_line(each) + "\n" for each in self.history), encoding="utf-8")
 
-    def finish(self, model: BertPreTrainedModel, tokenizer: Tokenizer) -> None:
+    def finish(self, model: BertPreTrainedModel, save: Callable[[Path], None]) -> None:
         """In one step, put the result in, and take the state and any earlier result out."""
         if not self.writes:
             return
         # An embedder that was pre-trained further in its own folder is still that embedder.
         is_same = model.loaded_from == self.folder.resolve() and not hasattr(model, "classifier")
         with staged_folder(self.folder, self._own_files(not is_same), SCRATCH) as scratch:
-            model.save_pretrained(scratch)
-            tokenizer.save_pretrained(scratch)
+            save(scratch)
             self._write_history(scratch / HISTORY_FILE)
             record = {"identity": self.identity, "finished": True, "history": self.history}
             write_json(scratch / RECORD_FILE, record)

@@ -63,7 +63,12 @@ def test_metrics_on_cases_worked_by_hand():
     assert metrics.class_metrics([{"a"}, {"a"}, {"b"}], [{"a"}, {"b"}, {"b"}]) == pytest.approx(
         {"accuracy": 2 / 3, "f1": 2 / 3}
     )
-    assert metrics.entity_metrics([["B-X", "O", "B-X"]], [["B-X", "I-X", "B-X"]])["f1"] == 0.5
+    assert (
+        metrics.entity_metrics(
+            metrics.paired({(0, 2): "X", (2, 3): "X"}, {(0, 1): "X", (2, 3): "X"})
+        )["f1"]
+        == 0.5
+    )
     assert metrics.regression_metrics([1, 2, 2, 9], [1, 2, 3, 4])["spearman"] == pytest.approx(
         0.9**0.5
     )
@@ -78,6 +83,6 @@ def test_metrics_at_their_edges_are_the_official_scripts():
     question = Question("?", "A car.", [(5, 6), (2, 5)])
     assert metrics.answer_metrics([""], [question]) == {"exact_match": 0, "f1": 0}
     assert metrics.answer_metrics([""], [Question("?", ".", [(0, 1)])])["f1"] == 1
-    assert metrics.entity_metrics([["O"]], [["O"]]) == {"precision": 0, "recall": 0, "f1": 0}
+    assert metrics.entity_metrics([]) == {"precision": 0, "recall": 0, "f1": 0}
     found, right = [{"no"}, {"no"}, {"no"}, {"yes"}], [{"no"}, {"no"}, {"yes"}, {"yes"}]
     assert metrics.class_metrics(found, right, ["yes"])["f1_yes"] == pytest.approx(2 / 3)

@@ -337,7 +337,7 @@ def in_two_processes(book, folder):
             )
             batch = objective.examples(0, 0, range(rows))
             loop.backward(
-                group.wrap(loop.training_twin(together, group)),
+                loop.training_twin(together, group),
                 objective,
                 batch,
                 Recipe(accumulate=2),

@@ -1,0 +1,49 @@
+"""Making the mistakes on some classes count for more."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Real
+
+import torch
+from torch import Tensor
+
+from minibert.errors import InputError
+
+ClassWeights = Mapping[str, float] | Mapping[int, float] | str | None  # the string is "balanced"
+
+
+def weights_of(
+    wanted: ClassWeights, names: Sequence[Sequence[str]], counts: Tensor, rows: int | None = None
+) -> Tensor:
+    """A weight for each label, given the names that it goes by and how often it occurs.
+
+    With `rows`, labels are independent, and each weighs the rows that have it against the rest.
+    """
+    if wanted == "balanced":
+        even = counts.sum() / counts.count_nonzero() if rows is None else rows - counts
+        return torch.where((counts > 0) & (even > 0), even / counts, 1.0)
+    if not isinstance(wanted, Mapping):
+        raise InputError(f'class_weights is {wanted!r}; give "balanced", or a weight for a label')
+    weights = torch.ones(len(names))
+    for label, weight in wanted.items():
+        places = [
+            at for at, own in enumerate(names) if str(label).casefold() in map(str.casefold, own)
+        ]
+        if not places:
+            known = ", ".join(dict.fromkeys(own[0] for own in names))
+            raise InputError(f"there is no class {label!r} to weight; the classes are {known}")
+        if not (isinstance(weight, Real) and 0 <= float(weight) < torch.inf):
+            raise InputError(f"the weight of {label!r} is {weight!r}; give a number from 0")
+        weights[places] = float(weight)
+    return weights
+
+
+def weight_gradient(logits: Tensor, labels: Tensor, weights: Tensor) -> None:
+    """Scale the gradient of each row, or token, by the weight of its class.
+
+    That is the gradient of the weighted loss, and it serves any loss that a subclass computes.
+    """
+    if labels.is_floating_point():  # [B, L] of zeros and ones
+        scale = torch.where(labels > 0, weights, 1.0)
+    else:  # an ignored position has no gradient to scale
+        scale = weights[labels.clamp(min=0)][..., None]
+    logits.register_hook(lambda gradient: gradient * scale.to(gradient))
