@@ -92,7 +92,8 @@ _NAMES = {
     ],
     "tokenizer.unigram": ["unigram"],
     "tokenizer.wordpiece": ["wordpiece"],
-    "training.distillation": ["Distillation", "distill"],
+    "training.comparison": ["Distillation"],
+    "training.distillation": ["distill"],
     "training.evaluating": ["evaluate"],
     "training.finetuning": ["finetune"],
     "training.pretraining": ["pretrain"],
@@ -258,7 +259,8 @@ if TYPE_CHECKING:  # for type checkers and editors; a test keeps the two lists a
     )
     from minibert.tokenizer.unigram import unigram as unigram
     from minibert.tokenizer.wordpiece import wordpiece as wordpiece
-    from minibert.training.distillation import Distillation as Distillation, distill as distill
+    from minibert.training.comparison import Distillation as Distillation
+    from minibert.training.distillation import distill as distill
     from minibert.training.evaluating import evaluate as evaluate
     from minibert.training.finetuning import finetune as finetune
     from minibert.training.pretraining import pretrain as pretrain

@@ -1,5 +1,6 @@
 """The commands that train a model, score one, or learn a vocabulary."""
 
+import os
 import sys
 from dataclasses import fields
 from functools import partial
@@ -12,29 +13,20 @@ from minibert.base.files import check_writable
 from minibert.base.options import PRECISIONS
 from minibert.base.terminal import json_line, printable
 from minibert.cli import arguments
-from minibert.cli.arguments import Args, Parser, add_command, positive
-from minibert.data.evaluation import MISTAKE_SUFFIXES
+from minibert.cli.arguments import Args, add_command, positive
+from minibert.cli.training_options import (
+    add_labelled_options,
+    add_running_options,
+    add_training_options,
+)
 from minibert.data.labelled import TASKS
 from minibert.errors import InputError
 from minibert.training.recipe import (
     DISTILLING_DEFAULTS,
     PRETRAINING_DEFAULTS,
-    TRAINING_PRECISIONS,
     Recipe,
 )
 
-RECIPE_OPTIONS = {
-    "epochs": (positive, "passes over the data"),
-    "learning_rate": (float, "at its peak"),
-    "batch_size": (positive, "rows in a step, over all processes"),
-    "warmup": (float, "the share of steps over which the rate rises"),
-    "weight_decay": (float, "of AdamW"),
-    "max_grad_norm": (float, "gradients are clipped to this"),
-    "seed": (int, "the same seed gives the same model"),
-    "accumulate": (positive, "run each batch in this many parts, to save memory"),
-    "save_every": (positive, "steps between saves of the state"),
-    "patience": (positive, "stop after so many epochs with no new best, and keep the best"),
-}
 LABELLED_FILE = "a table, a CoNLL file or a SQuAD file"
 
 TABLE_OPTIONS = ("column", "pair_column", "header_line", "quotes", "separator")
@@ -55,8 +47,8 @@ def _add_finetune(commands: Any) -> None:
     )
     parser.add_argument("--train", required=True, metavar="FILE", help=LABELLED_FILE)
     arguments.add_model(parser, defaults.BERT)
-    _add_training_options(parser)
-    _add_labelled_options(parser, "what the file shows")
+    add_training_options(parser)
+    add_labelled_options(parser, "what the file shows")
     parser.add_argument(
         "--class-weights",
         nargs="+",
@@ -76,8 +68,8 @@ def _add_evaluate(commands: Any) -> None:
         metavar="FILE",
         help="write the wrong rows here, most confident first: .csv, .tsv or .jsonl",
     )
-    _add_labelled_options(parser, "the model's")
-    _add_running_options(parser, PRECISIONS)
+    add_labelled_options(parser, "the model's")
+    add_running_options(parser, PRECISIONS)
 
 
 def _add_distill(commands: Any) -> None:
@@ -93,7 +85,7 @@ def _add_distill(commands: Any) -> None:
         metavar="FILE",
         help="a text a line, or any file that finetune reads; no label is needed or used",
     )
-    _add_training_options(parser, **DISTILLING_DEFAULTS, epochs=None)
+    add_training_options(parser, **DISTILLING_DEFAULTS, epochs=None, learning_rate=None)
     parser.add_argument("--task", choices=TASKS, help="(default: the model's)")
     arguments.add_columns(parser, pairs=True)
     sizes = parser.add_argument_group("the student")
@@ -135,7 +127,7 @@ def _add_pretrain(commands: Any) -> None:
         help="plain text, with an empty line between documents",
     )
     arguments.add_model(parser, defaults.BERT)
-    _add_training_options(parser, **PRETRAINING_DEFAULTS)
+    add_training_options(parser, **PRETRAINING_DEFAULTS)
     parser.add_argument("--whole-words", action="store_true", help="hide a word's pieces together")
     sizes = parser.add_argument_group("from random weights, with only the tokenizer of --model")
     sizes.add_argument("--from-scratch", action="store_true", help="any of the sizes implies this")
@@ -145,56 +137,6 @@ def _add_pretrain(commands: Any) -> None:
     sizes.add_argument(
         "--intermediate-size", type=positive, metavar="N", help="(default: 4 × hidden size)"
     )
-
-
-def _add_labelled_options(parser: Parser, default_task: str) -> None:
-    parser.add_argument("--task", choices=TASKS, help=f"(default: {default_task})")
-    arguments.add_columns(parser, pairs=True)
-    parser.add_argument(
-        "--label-column",
-        nargs="+",
-        metavar="NAME",
-        help="its column of labels, a column of 0 and 1 for each label, or none for matching pairs",
-    )
-    labels: dict[str, Any] = {"nargs": "+", "action": "extend", "metavar": "LABEL"}
-    parser.add_argument("--skip-labels", **labels, help="leave out the rows that have these")
-    parser.add_argument("--keep-labels", **labels, help="these are real, though they look missing")
-
-
-def _add_training_options(parser: Parser, **own_defaults: Any) -> None:
-    parser.add_argument("--output", required=True, metavar="DIR", help="the folder for the model")
-    parser.add_argument("--eval", metavar="FILE", help="held-out data, scored after each epoch")
-    for name, (kind, meaning) in RECIPE_OPTIONS.items():
-        default = own_defaults.get(name, getattr(Recipe, name))
-        shown = "more for less text" if default is None and name == "epochs" else default
-        parser.add_argument(
-            "--" + name.replace("_", "-"),
-            type=kind,
-            default=default,
-            metavar="X" if kind is float else "N",
-            help=meaning if shown is None else f"{meaning} (default: {shown})",
-        )
-    parser.add_argument(
-        "--keep-best",
-        nargs="?",
-        const=True,
-        metavar="METRIC",
-        help="save the epoch that is best on --eval, by this metric or the task's usual one",
-    )
-    parser.add_argument(
-        "--gradient-checkpointing", action="store_true", help="trade time for memory"
-    )
-    parser.add_argument("--resume", action="store_true", help="go on from the saved state")
-    parser.add_argument("--overwrite", action="store_true", help="replace a model that is there")
-    _add_running_options(parser, TRAINING_PRECISIONS)
-
-
-def _add_running_options(parser: Parser, precisions: tuple[str, ...]) -> None:
-    parser.add_argument("--max-length", type=positive, metavar="N", help="tokens in a window")
-    arguments.add_device(parser)
-    arguments.add_precision(parser, precisions)
-    arguments.add_encoding(parser)
-    arguments.add_json(parser)
 
 
 def finetune(args: Args) -> None:
@@ -214,6 +156,8 @@ def _class_weights(given: list[str]) -> Any:
 
 def evaluate(args: Args) -> None:
     """Score a model on a labelled file: its metrics, each class's, and a confusion matrix."""
+    from minibert.data.evaluation import MISTAKE_SUFFIXES
+
     if args.mistakes:
         check_writable(path := Path(args.mistakes), suffixes=MISTAKE_SUFFIXES)
         if path.exists() and Path(args.input).exists() and path.samefile(args.input):
@@ -232,7 +176,8 @@ def distill(args: Args) -> None:
     own = "task", *TABLE_OPTIONS, "layers", "intermediate_size", "student"
     result = _train(minibert.distill, args, *own)
     summary = {name: value for name, value in vars(result).items() if name != "history"}
-    print(json_line(summary) if args.json else result)
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, once
+        print(json_line(summary) if args.json else result)
 
 
 def vocabulary(args: Args) -> None:

@@ -15,8 +15,13 @@ Record = dict[str, Any]
 
 def task_of_records(source: Source) -> str | None:
     """ "ner" or "qa", or None for a table."""
-    _, first = next(_records(source), (0, {}))
-    if _list_under(first, (*WORD_COLUMNS, "text")) and _list_under(first, TAG_COLUMNS):
+    try:
+        _, first = next(_records(source), (0, {}))
+    except FileFormatError:  # the table's reader will say what is wrong, if anything
+        return None
+    words, tags = _words_and_tags(first)
+    is_table = isinstance(first.get("text"), str) and not all(map(TAG.fullmatch, map(str, tags)))
+    if words and tags and not is_table:
         return "ner"
     return "qa" if first.keys() >= {"question", "context", "answers"} else None
 
@@ -34,13 +39,17 @@ def _records(source: Source) -> Iterator[tuple[int, Record]]:
         yield line, {key(name): value for name, value in record.items()}
 
 
+def _words_and_tags(record: Record) -> tuple[list[Any], list[Any]]:
+    return _list_under(record, (*WORD_COLUMNS, "text")), _list_under(record, TAG_COLUMNS)
+
+
 def _list_under(record: Record, names: tuple[str, ...]) -> list[Any]:
     lists = [record[name] for name in names if isinstance(record.get(name), list)]
     return lists[0] if len(lists) == 1 else []
 
 
 def _tagged(source: Source, line: int, record: Record) -> Tagged:
-    words, tags = _list_under(record, (*WORD_COLUMNS, "text")), _list_under(record, TAG_COLUMNS)
+    words, tags = _words_and_tags(record)
     if not words or len(words) != len(tags) or not all(isinstance(x, str) for x in words + tags):
         raise source.error(line, "it needs one list of words and one of tags, equally long")
     for tag in tags:

@@ -65,7 +65,7 @@ def text_sources(data: Data, name: str, encoding: str) -> list[Source]:
     is_file = isinstance(data, str) or not isinstance(top[0], str) or os.path.isfile(top[0])
     if is_file or top[0] == "-" or all(FILE_NAME.fullmatch(str(row)) for row in top):
         return [Source(path, encoding) for path in rows]
-    return [Rows(f"the {name} texts", rows=rows)]
+    return [Rows(f"{name} (in memory)", rows=rows)]
 
 
 def _each_row(data: Any, name: str) -> Iterable[Any]:
@@ -78,7 +78,7 @@ def _each_row(data: Any, name: str) -> Iterable[Any]:
 
 def _records(rows: Iterable[Any], name: str, cells: dict[int, tuple[str, ...]]) -> Rows:
     lines: list[str] = []
-    source = Rows(f"the {name} rows", rows=lines, are_records=True)
+    source = Rows(f"{name} (in memory)", rows=lines, are_records=True)
     for number, row in enumerate(rows, 1):
         if not isinstance(row, Mapping):
             if isinstance(row, str) or not hasattr(row, "__len__") or len(row) not in cells:

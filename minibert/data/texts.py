@@ -1,15 +1,18 @@
 """Texts with no labels: one on each line, or in a table's columns."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from minibert.data import tables
 from minibert.data.columns import Choice, text_columns
 from minibert.data.header import is_like_header
+from minibert.data.labelled import read_annotated, task_of_layout
 from minibert.data.lines import Source
 from minibert.data.memory import Rows
 from minibert.data.records import is_json
-from minibert.errors import InputError
+from minibert.errors import FileFormatError, InputError
+
+Row = tuple[str, ...]  # a text, or a pair
 
 
 def is_table(source: Source, column: Choice, pair_column: Choice, layout: tables.Layout) -> bool:
@@ -51,5 +54,29 @@ def read_texts(
 def plain_lines(source: Source) -> Iterator[str]:
     """A corpus's lines. A text in memory may hold several."""
     if isinstance(source, Rows) and source.are_records:
-        raise InputError(f"{source} are not plain text; pass a list of strings")
+        raise InputError(f"{source} is not plain text; pass a list of strings")
     return (line for _, text in source.lines() for line in text.split("\n"))
+
+
+def read_unlabelled(
+    sources: Sequence[Source], task: str, column: Choice, pair_column: Choice, layout: tables.Layout
+) -> list[Row]:
+    """Distinct texts or pairs. The labels of a labelled file are not read."""
+    rows: dict[Row, None] = {}
+    for source in sources:
+        found: list[Row]
+        laid_out_for = task_of_layout(source) if source.is_file else None
+        if laid_out_for:
+            annotated = read_annotated(source, laid_out_for)
+            found = [x[:2] if laid_out_for == "qa" else (" ".join(x.words),) for x in annotated]
+        else:
+            pairs = "always" if task == "qa" else "maybe"
+            texts = read_texts(source, column, pair_column, layout, pairs)
+            found = [(a,) if b is None else (a, b) for _, a, b in texts]
+        if task in ("ner", "embedding"):  # these read one text at a time
+            found = [(text,) for row in found for text in row]
+        found = [row for row in found if all(map(str.strip, row))]
+        if not found:
+            raise FileFormatError(f"{source} has no text; add some")
+        rows |= dict.fromkeys(found)
+    return list(rows)

@@ -45,9 +45,9 @@ def alphabet(words: Iterable[str]) -> list[str]:
 
 def commonest(word_counts: Counter[str]) -> dict[str, int]:
     chosen, letters = {}, 0
-    for word, count in sorted(word_counts.items(), key=lambda item: (-item[1], item[0])):
+    for word in sorted(sorted(word_counts), key=word_counts.__getitem__, reverse=True):
         if len(word) <= LONGEST_WORD and (letters := letters + len(word)) <= MOST_LETTERS:
-            chosen[word] = count
+            chosen[word] = word_counts[word]
     return chosen
 
 

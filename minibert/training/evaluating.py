@@ -16,9 +16,9 @@ from minibert.data.memory import Data, labelled_source
 from minibert.data.tables import Layout
 from minibert.errors import InputError
 from minibert.speed.search import optimizations_of
-from minibert.tasks.task import check_max_length
+from minibert.tasks.task import Task, check_max_length
 from minibert.tokenizer import Tokenizer
-from minibert.training.finetuning import OBJECTIVES, objective_for
+from minibert.training.objectives import OBJECTIVES, objective_for
 from minibert.training.start import Given, Start, trained_for
 
 
@@ -42,10 +42,11 @@ def evaluate(
     device: str | torch.device | None = None,
 ) -> Evaluation:
     """The loss and the task's metrics, with each class's scores and the wrong rows."""
-    task = task or trained_for(model)
+    is_named, task = task is not None, task or trained_for(model)
     check_choice("task", task, tuple(OBJECTIVES))
     source = labelled_source(data, "data", encoding, task == "embedding")
-    if source.is_file and (laid_out_for := task_of_layout(source)) not in (None, task):
+    laid_out_for = task_of_layout(source) if source.is_file and not is_named else None
+    if laid_out_for not in (None, task):
         raise InputError(f"the model is for {task}, and {source} is laid out for {laid_out_for}")
     table = column, pair_column, label_column, Layout(header_line, quotes, separator)
     dataset = read_labelled(source, task, *table, skip_labels, keep_labels)
@@ -55,13 +56,14 @@ def evaluate(
     check_max_length(max_length, start.model)
     reader: Any = start.task
     reader.max_length = max_length or reader.max_length
-    already = optimizations_of(start.model)
+    scored = model.runner.model if isinstance(model, Task) else start.model
+    already = optimizations_of(scored)
     precision = precision or (already.precision if already else "float32")
     check_precision(precision, chosen := start.device(device))
-    if chosen != start.model.device:
-        start.model.to(chosen)
+    if chosen != scored.device:
+        scored.to(chosen)
     objective = kind(reader, None, dataset)
     print(objective.describe(), file=sys.stderr, flush=True)
     with tqdm(total=1, bar_format="{l_bar}{bar}| {remaining}", leave=False, disable=None) as bar:
         reader.runner.on_batch = bar.update
-        return objective.evaluate(start.model, precision)
+        return objective.evaluate(scored, precision)

@@ -11,7 +11,7 @@ from minibert.base.options import choose_device
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.config import BertConfig
 from minibert.data.columns import Choice
-from minibert.data.labelled import Dataset, read_labelled
+from minibert.data.labelled import read_labelled
 from minibert.data.memory import Data, labelled_source
 from minibert.data.tables import Layout
 from minibert.errors import InputError
@@ -19,28 +19,15 @@ from minibert.family.auto import AutoConfig, load_as
 from minibert.tasks.embedder import Embedder
 from minibert.tasks.task import check_max_length
 from minibert.tokenizer import AutoTokenizer, Tokenizer
-from minibert.training.class_weights import ClassWeights
-from minibert.training.embedding import MatchingPairs, ScoredPairs
-from minibert.training.labelled import Labelled
 from minibert.training.loop import seeding, train_and_save
+from minibert.training.objectives import objective_for
+from minibert.training.objectives.class_weights import ClassWeights, WithClasses
+from minibert.training.objectives.classes import UNNAMED
+from minibert.training.objectives.labelled import Labelled
+from minibert.training.objectives.pairs import MatchingPairs
 from minibert.training.recipe import Recipe
 from minibert.training.run import Epoch, Run
 from minibert.training.start import Given, Start, is_name
-from minibert.training.supervised import UNNAMED, Answers, Classes, Entities, Numbers, WithClasses
-
-OBJECTIVES: dict[str, type[Labelled]] = {
-    "classification": Classes,
-    "multi-label": Classes,
-    "regression": Numbers,
-    "ner": Entities,
-    "qa": Answers,
-    "embedding": MatchingPairs,
-}
-
-
-def objective_for(dataset: Dataset) -> type[Labelled]:
-    is_scored = dataset.task == "embedding" and dataset.has_numbers
-    return ScoredPairs if is_scored else OBJECTIVES[dataset.task]
 
 
 def finetune(
@@ -114,7 +101,7 @@ def _start(
         model = _with_head(kind.task_class.model_class, given, labels, problem_type)
         return replace(Start.of_object(model, tokenizer), given=given).with_task(kind.task_class)
     start = Start.of_task(kind.task_class, given, tokenizer)
-    start.check_trainable()
+    start.prepare_to_train()
     task: Any = start.task
     if labels:
         _name_labels(start.model.config, labels, problem_type)

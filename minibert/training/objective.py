@@ -115,5 +115,8 @@ class InMemory(Objective):
 
     def examples(self, seed: int, epoch: int, places: range) -> list[Any]:
         if self._shuffled[0] != (seed, epoch):
-            self._shuffled = (seed, epoch), seeded(seed, epoch).sample(self.all_examples, self.size)
+            self._shuffled = (seed, epoch), self.in_order(seeded(seed, epoch))
         return self._shuffled[1][places.start : places.stop]
+
+    def in_order(self, rng: random.Random) -> list[Any]:
+        return rng.sample(self.all_examples, self.size)

@@ -237,7 +237,7 @@ def _start(given: Any, tokenizer: Tokenizer | None, config: BertConfig | None) -
         start = Start.of_object(given, tokenizer)
         if config is not None or not isinstance(start.model, BertWithWordHead):
             raise InputError("pass a model for masked words or for pre-training, and no config")
-        start.check_trainable()
+        start.prepare_to_train()
         return start
     if (
         config is None

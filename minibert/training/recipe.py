@@ -69,4 +69,4 @@ class Recipe:
 
 
 PRETRAINING_DEFAULTS: dict[str, Any] = {"epochs": 1, "learning_rate": 1e-4}
-DISTILLING_DEFAULTS: dict[str, Any] = {"learning_rate": 2e-4, "warmup": 0.05}
+DISTILLING_DEFAULTS: dict[str, Any] = {"warmup": 0.05}

@@ -92,8 +92,10 @@ class Start:
         if optimizations_of(self.model):
             raise InputError("this model is optimised; pass its name, or the one it was made from")
 
-    def check_trainable(self) -> None:
+    def prepare_to_train(self) -> None:
         self.check_is_plain()
+        if isinstance(self.given, Task):  # its fast copy would share only some of the new weights
+            self.given.runner = Runner(self.model)
         if not any(parameter.requires_grad for parameter in self.model.parameters()):
             raise InputError("every parameter of the model is frozen; leave some to train")
 

@@ -1,17 +1,25 @@
-"""Cutting a smaller model out of a trained one: fewer layers, and narrower feed-forward blocks."""
+"""The model that distillation starts from: by default the teacher, with fewer layers and units."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from minibert.base.files import PathLike
 from minibert.base.pretrained import Model
 from minibert.config import BertConfig
-from minibert.data.batches import Batch
+from minibert.data.batches import Batch, collate, sorted_batches
+from minibert.data.windows import Window
 from minibert.errors import InputError
+from minibert.family.auto import load_as
 from minibert.speed.tree import private_copy
+from minibert.tokenizer import AutoTokenizer
+from minibert.training.objective import seeded
+from minibert.training.start import Start
 
+CUTTING_TOKENS = 8192  # that the feed-forward units are judged on
 RIDGE = 1e-3  # of the units' mean variance: keeps the refit stable when the sample is small
 
 
@@ -53,6 +61,11 @@ def cut_student(teacher: Model, config: BertConfig, sample: Iterable[Batch]) -> 
     layers = dict(zip(student.layers_in_order(), chosen, strict=True))
     in_layers = {x for layer in layers for x in layer.state_dict(keep_vars=True).values()}
     weights = teacher.state_dict()
+    if unknown := student.state_dict().keys() - weights.keys():
+        raise InputError(
+            f"the teacher was changed after it was built, and lacks {min(unknown)}; make the "
+            "change in a subclass, or name a --student"
+        )
     for name, tensor in student.state_dict(keep_vars=True).items():
         if tensor not in in_layers:
             tensor.copy_(weights[name])
@@ -60,6 +73,35 @@ def cut_student(teacher: Model, config: BertConfig, sample: Iterable[Batch]) -> 
     for layer, source in layers.items():
         _cut_layer(layer, source, activations[_narrowing(source)])
     return student
+
+
+def sample_batches(windows: list[Window], device: torch.device) -> Iterator[Batch]:
+    """Enough of the text for cut_student()."""
+    windows = seeded().sample(windows, min(len(windows), CUTTING_TOKENS))
+    lengths = [len(window.input_ids) for window in windows]
+    lengths = lengths[: 1 + sum(total < CUTTING_TOKENS for total in accumulate(lengths))]
+    for numbers in sorted_batches(lengths, 1024):
+        yield collate([windows[number] for number in numbers], device)
+
+
+def named_student(name: PathLike, teacher: Start) -> Any:
+    """Any checkpoint that reads the teacher's ids. Its head is new unless it has the same one."""
+    task: Any = teacher.task
+    if AutoTokenizer.from_pretrained(name).get_vocab() != teacher.tokenizer.get_vocab():
+        raise InputError(f"{name} has another vocabulary than the teacher; choose one with its own")
+    own = task.config
+    head = {"id2label": own.id2label, "problem_type": own.problem_type}
+    model = load_as(task.model_class, name, **head, ignore_mismatched_sizes=True)
+    model.config.extras |= {
+        k: x for k, x in own.extras.items() if k.startswith(("sentence_", "sbert"))
+    }
+    if model.num_parameters() >= teacher.model.num_parameters():
+        raise InputError(f"{name} is no smaller than its teacher; choose a smaller student")
+    if hasattr(task, "pooling") and model.config.hidden_size != own.hidden_size:
+        raise InputError(f"{name} cannot give vectors of {own.hidden_size}; choose one as wide")
+    if model.config.longest_input < task.windower().max_length:
+        raise InputError(f"{name} reads {model.config.longest_input} tokens; lower --max-length")
+    return model
 
 
 def _narrowing(layer: Any) -> Any:
@@ -83,9 +125,7 @@ def _activations(
 
 def _cut_layer(layer: nn.Module, source: nn.Module, activations: Tensor) -> None:
     small, large = _narrowing(layer), _narrowing(source)
-    # A unit matters as much as it varies, times how strongly it is read.
-    importance = activations.std(dim=0) * large.weight.norm(dim=0)
-    kept = importance.topk(small.in_features).indices.sort().values
+    kept = _best_units(activations, large.weight, small.in_features)
     weights = source.state_dict()
     for name, tensor in layer.state_dict().items():
         weight = weights[name]
@@ -97,7 +137,7 @@ def _cut_layer(layer: nn.Module, source: nn.Module, activations: Tensor) -> None
 
     # The kept units take over what they can of the others' work, by least squares.
     x = activations[:, kept]
-    lacking = (large(activations) - small(x)).double()  # [T, H]
+    lacking = (large.forward(activations) - small(x)).double()  # [T, H]; past the hook
     centre = x.mean(dim=0).double() * (small.bias is not None)
     x = x.double() - centre
     covariance = x.T @ x
@@ -106,3 +146,24 @@ def _cut_layer(layer: nn.Module, source: nn.Module, activations: Tensor) -> None
     small.weight += change.T
     if small.bias is not None:
         small.bias += lacking.mean(dim=0) - centre @ change
+
+
+def _best_units(activations: Tensor, weight: Tensor, count: int) -> Tensor:
+    """One at a time, the unit that explains most of the output which the chosen ones do not."""
+    if count == weight.shape[1]:
+        return torch.arange(count, device=weight.device)
+    x = activations - activations.mean(dim=0)
+    covariance = x.T @ x  # [I, I]
+    ridge = RIDGE * covariance.diagonal().mean() + 1e-12
+    # What is left of each unit's variance, and of its covariance with the output, [I, H].
+    variance, shared = covariance.diagonal() + ridge, covariance @ weight.T
+    directions, chosen = x.new_zeros(count, len(covariance)), list[int]()  # a Cholesky factor
+    for step in range(count):
+        gains = shared.norm(dim=1).square() / variance.clamp(min=ridge)
+        gains[chosen] = -1
+        chosen.append(unit := int(gains.argmax()))
+        size = variance[unit].clamp(min=ridge).sqrt()
+        directions[step] = (covariance[unit] - directions[:step, unit] @ directions[:step]) / size
+        shared.addr_(directions[step], shared[unit] / size, alpha=-1)
+        variance -= directions[step].square()
+    return torch.tensor(sorted(chosen), device=weight.device)

@@ -14,7 +14,7 @@ from minibert.base.terminal import json_line
 from minibert.cli import main, rows
 
 COMMANDS = """tokenize fill-mask next-sentence embed similarity classify ner answer
-explain plot attention finetune pretrain parity download"""
+explain plot attention finetune evaluate distill vocabulary pretrain parity download"""
 MINIBERT = [sys.executable, "-m", "minibert"]
 
 

@@ -17,7 +17,6 @@ from safetensors.torch import load_file
 from support import (
     NO_DROPOUT,
     PIECES,
-    TINY,
     contents,
     gap,
     gradient_gap,
@@ -25,6 +24,15 @@ from support import (
     tiny_model,
     tiny_tokenizer,
     twins,
+)
+from training_support import (
+    CPU,
+    QUICK,
+    new_checkpoint,
+    run_in_two_processes,
+    sentence,
+    weights_gap,
+    write,
 )
 
 import minibert
@@ -35,60 +43,10 @@ from minibert.data.windows import Windower
 from minibert.model import BertSelfOutput
 from minibert.training import loop
 from minibert.training.corpus import Corpus
-from minibert.training.distributed import ProcessGroup, join_process_group
+from minibert.training.distributed import join_process_group
 from minibert.training.objective import Example, InMemory, to_batch
 from minibert.training.pretraining import Pretraining, mask_tokens, shuffled
 from minibert.training.run import Run
-
-QUICK = {"learning_rate": 5e-3, "epochs": 8, "batch_size": 16, "device": "cpu"}
-FILLER = ["the", "a", "of", "is", "in", "and", "to", "it", "was", "on"]
-CPU = ProcessGroup(torch.device("cpu"))
-
-
-def sentence(rng, *words, length=5):
-    chosen = rng.choices(FILLER, k=length)
-    for word in words:
-        chosen.insert(rng.randrange(len(chosen) + 1), word)
-    return " ".join(chosen)
-
-
-def write(path, make_row, header="", count=160):
-    rng = random.Random(0)
-    path.write_text(header + "".join(make_row(rng, number) + "\n" for number in range(count)))
-    return path
-
-
-def new_checkpoint(folder, **settings):
-    torch.manual_seed(0)
-    minibert.BertModel(BertConfig(**TINY | settings, initializer_range=0.1)).save_pretrained(folder)
-    tiny_tokenizer().save_pretrained(folder)
-    return folder
-
-
-@pytest.fixture
-def base(tmp_path):
-    return new_checkpoint(tmp_path / "base")
-
-
-@pytest.fixture
-def reviews(tmp_path):
-    rows = [("good", "Liked"), ("bad", "Disliked")]
-    return write(
-        tmp_path / "reviews.csv",
-        lambda rng, n: f"{sentence(rng, rows[n % 2][0], length=n % 7)},{rows[n % 2][1]}",
-        "text,label\n",
-    )
-
-
-@pytest.fixture
-def book(tmp_path):
-    lines = ["the cat sat on the mat .", "anna lives in paris .", "bob lives in london .", ""]
-    return write(tmp_path / "book.txt", lambda rng, n: lines[n % 4], count=400)
-
-
-def weights_gap(a, b):
-    a, b = (load_file(folder / "model.safetensors") for folder in (a, b))
-    return max(gap(a[name], b[name]) for name in a)
 
 
 class TestEachTaskIsLearnt:
@@ -352,16 +310,7 @@ def in_two_processes(book, folder):
 
 def test_two_processes_give_the_gradient_and_the_model_of_one(book, tmp_path):
     base = new_checkpoint(tmp_path / "base", **NO_DROPOUT)
-    torchrun = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--nproc-per-node=2",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-    ]
-    with_support = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1])}
-    subprocess.run([*torchrun, __file__, book, tmp_path], check=True, timeout=300, env=with_support)
+    run_in_two_processes(__file__, book, tmp_path)
     pretrain(book, tmp_path / "one", model=base, device="cpu")
     assert weights_gap(tmp_path / "one", tmp_path / "two") < 1e-5
 
@@ -496,7 +445,7 @@ class TestStoppingAndResuming:
                 train("out", **options)
         assert len(train("out", overwrite=True)) == 3
 
-    @pytest.mark.parametrize("version", [1, 2])
+    @pytest.mark.parametrize("version", [1, 2, 3])
     def test_a_state_of_each_format_still_resumes(self, tmp_path, monkeypatch, version):
         """These files stand for what users have saved, and must never be made again."""
         monkeypatch.chdir(
@@ -505,8 +454,9 @@ class TestStoppingAndResuming:
             )
         )
         saved = torch.load("run/training-state.pt")
+        options = {"eval": "rows.csv", "keep_best": True} if version > 2 else {}
         history = finetune(
-            "base", "rows.csv", "run", batch_size=2, epochs=2, device="cpu", resume=True
+            "base", "rows.csv", "run", batch_size=2, epochs=2, device="cpu", resume=True, **options
         )
         assert (history[:1], history[1]["step"]) == (saved["history"], 4)
         assert (

@@ -1,9 +1,8 @@
 """The objective of distillation: on unlabelled text, do what the teacher does."""
 
-import os
 import random
 from collections.abc import Sequence
-from statistics import fmean
+from itertools import chain
 from typing import Any
 
 import torch
@@ -12,23 +11,22 @@ from torch.nn import functional
 
 from minibert.data import metrics
 from minibert.data.batches import Batch, collate
+from minibert.data.texts import Row
 from minibert.data.windows import Window
-from minibert.speed import optimize
+from minibert.speed import onednn, optimize
 from minibert.tasks.answers import QuestionAnswerer
 from minibert.tasks.embedder import Embedder
 from minibert.tasks.entities import EntityTagger
-from minibert.tasks.runner import Runner, plain_outputs
+from minibert.tasks.runner import plain_outputs
+from minibert.training.comparison import agreement, answers_of, optimized
 from minibert.training.objective import CPU, Example, Forward, InMemory, seeded
-from minibert.training.start import running
+from minibert.training.recipe import Recipe
 from minibert.training.student import borders
 
 TEMPERATURE = 2.0  # softens the teacher's probabilities, so that its second choices teach too
-STATES_WEIGHT = float(os.environ.get("SW", 1.5))
-SWAPPED_SHARE = float(os.environ.get("SWAP", 0.1))
-UNIFORM = float(os.environ.get("UNI", 0.5))
-VW = float(os.environ.get("VW", 4))
-
-Row = tuple[str, ...]  # a text, or a pair
+STATES_WEIGHT = 3.0  # of the layers' outputs in the loss, against the model's own
+VECTOR_WEIGHT = 30.0  # a sentence vector says much more than a label does
+SWAPPED_SHARE = 0.1  # of the tokens
 
 
 def windows_of(task: Any, row: Row, number: int) -> list[Window]:
@@ -43,45 +41,28 @@ def windows_of(task: Any, row: Row, number: int) -> list[Window]:
     return (windower.single if len(row) == 1 else windower.pair)(*map(ids, row))
 
 
-def answers_of(task: Any, rows: Sequence[Row]) -> Any:
-    return task(*zip(*rows, strict=True))
-
-
-def agreement(task: Any, student: Any, teacher: Any) -> tuple[float, str]:
-    """How alike two models' answers are, from 0 to 1, and what that measures."""
-    if isinstance(task, Embedder):
-        return torch.cosine_similarity(student, teacher).mean().item(), "mean cosine"
-    both = list(zip(student, teacher, strict=True))
-    if isinstance(task, EntityTagger):
-        ours, theirs = (
-            [(row, x.label, x.start, x.end) for row, found in enumerate(each) for x in found]
-            for each in (student, teacher)
-        )
-        return metrics.f1(ours, theirs) if ours or theirs else 1.0, "F1 of entities"
-    if isinstance(task, QuestionAnswerer):
-        texts = [[(x.text if x else "").split() for x in pair] for pair in both]
-        return fmean(metrics.f1(a, b) if a or b else 1.0 for a, b in texts), "F1 of answers"
-    if task.config.num_labels == 1:
-        scores = ([x.score for x in each] for each in (student, teacher))
-        return metrics.correlations(*scores)["spearman"], "Spearman"
-    if task.config.problem_type == "multi_label_classification":
-        same = (all((x > 0.5) == (b.scores[k] > 0.5) for k, x in a.scores.items()) for a, b in both)
-        return fmean(same), "same labels"
-    return fmean(a.label == b.label for a, b in both), "same label"
-
-
 class Imitation(InMemory):
     scored_on = "eval"
     main_metric, metric_names = "agreement", ("agreement",)
 
-    def __init__(self, task: Any, rows: Sequence[Row], held_out: Sequence[Row]) -> None:
+    def __init__(
+        self, task: Any, rows: Sequence[Row], held_out: Sequence[Row], recipe: Recipe
+    ) -> None:
         """`task` runs the teacher."""
         windows = [x for number, row in enumerate(rows) for x in windows_of(task, row, number)]
         super().__init__([Example(window, {}) for window in windows])
-        self.task, self.held_out = task, held_out
+        self.task, self.held_out, self.recipe = task, held_out, recipe
         self.special = set(task.tokenizer.all_special_ids)
         self.teacher: Any = None  # optimised at the first step, on the device of that step
         self.teacher_answers: Any = None
+
+    def in_order(self, rng: random.Random) -> list[Example]:
+        """Rows of one length share a batch. A small model's step is then faster, since
+        attention takes one call, and the kernels meet few shapes."""
+        rows = sorted(super().in_order(rng), key=lambda x: -len(x.window.input_ids))
+        size = self.recipe.batch_size
+        *full, last = (rows[at : at + size] for at in range(0, self.size, size))
+        return list(chain(*rng.sample(full, len(full)), last))
 
     def examples(self, seed: int, epoch: int, places: range) -> list[Example]:
         rng = seeded(seed, epoch, places.start)
@@ -94,7 +75,7 @@ class Imitation(InMemory):
         for at, old in enumerate(ids):
             if rng.random() < SWAPPED_SHARE and old not in self.special:
                 new = rng.choice(rng.choice(self.all_examples).window.input_ids)
-                if rng.random() < UNIFORM:
+                if rng.random() < 0.5:
                     new = rng.randrange(len(self.task.tokenizer))
                 ids[at] = old if new in self.special else new
         return Example(example.window._replace(input_ids=ids), {})
@@ -110,14 +91,14 @@ class Imitation(InMemory):
         ours, theirs = ours["hidden_states"], theirs["hidden_states"]
         if ours[-1].shape == theirs[-1].shape:
             pairs = zip(ours[1:], borders(len(theirs) - 1, len(ours) - 1)[1:], strict=True)
-            apart = sum(_relative_error(own[real], theirs[at][real]).sum() for own, at in pairs)
+            apart = sum(_relative_error(own, theirs[at])[real].sum() for own, at in pairs)
             loss = loss + STATES_WEIGHT * apart / (tokens * (len(ours) - 1))
         return loss
 
     @torch.no_grad()
     def _teach(self, batch: Batch, device: torch.device) -> Any:
         if self.teacher is None:
-            precision = "int8" if device.type == "cpu" else "float16"
+            precision = "int8" if onednn.takes(device, torch.int8) else self.recipe.precision
             self.teacher = optimize(self.task.plain_model.to(device), precision)
         inputs = {name: x.to(device) for name, x in batch.items()} | plain_outputs(self.teacher)
         return self.teacher(**inputs | {"output_hidden_states": True})
@@ -127,7 +108,7 @@ class Imitation(InMemory):
         task, config = self.task, self.task.config
         if isinstance(task, Embedder):
             a, b = (task.pooling(x["last_hidden_state"], real) for x in (ours, theirs))
-            return VW * _relative_error(*map(task.pooling.finish, (a, b)))
+            return VECTOR_WEIGHT * _relative_error(*map(task.pooling.finish, (a, b)))
         if isinstance(task, QuestionAnswerer):
             start, end = (_divergence(ours[x], theirs[x]) for x in ("start_logits", "end_logits"))
             return (start + end) / 2
@@ -141,14 +122,12 @@ class Imitation(InMemory):
             return functional.smooth_l1_loss(a, b, reduction="none").mean(dim=1)
         return _divergence(a, b)
 
-    def fast(self, model: Any, precision: str = "float32") -> Any:
-        """The task, on an optimised copy of the teacher or of a student."""
-        return running(self.task, Runner(optimize(model, precision)))
-
     def evaluate(self, model: Any) -> metrics.Metrics:
         if self.teacher_answers is None:
-            self.teacher_answers = answers_of(self.fast(self.task.plain_model), self.held_out)
-        found = answers_of(self.fast(model), self.held_out)
+            self.teacher_answers = answers_of(
+                optimized(self.task, self.task.plain_model), self.held_out
+            )
+        found = answers_of(optimized(self.task, model), self.held_out)
         return {"agreement": agreement(self.task, found, self.teacher_answers)[0]}
 
 

@@ -1,14 +1,55 @@
 """Making the mistakes on some classes count for more."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from itertools import chain
 from numbers import Real
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from minibert.errors import InputError
+from minibert.heads import IGNORE
+from minibert.training.objective import Example, Forward, share, to_batch
+from minibert.training.objectives.labelled import Labelled
 
 ClassWeights = Mapping[str, float] | Mapping[int, float] | str | None  # the string is "balanced"
+
+
+class WithClasses(Labelled):
+    """An objective whose classes can be weighted."""
+
+    main_metric = "f1"
+    weights: Tensor | None = None
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self.task.config.id2label.values())
+
+    @abstractmethod
+    def names_of(self, index: int) -> list[str]:
+        """What a user may call one of the labels."""
+
+    def weight_classes(self, wanted: ClassWeights) -> None:
+        size, rows = len(self.labels), None
+        targets = [x.token_labels or [x.targets["labels"]] for x in self.all_examples]
+        labels = torch.tensor(list(chain(*targets)))
+        if labels.is_floating_point():
+            counts, rows = labels.sum(dim=0), len(labels)
+        else:
+            counts = labels[labels != IGNORE].bincount(minlength=size)
+        self.weights = weights_of(wanted, list(map(self.names_of, range(size))), counts, rows)
+
+    def facts(self) -> dict[str, Any]:
+        weights = None if self.weights is None else self.weights.tolist()
+        return super().facts() | {"class_weights": weights}
+
+    def loss(self, forward: Forward, part: list[Example], whole: list[Example]) -> Tensor:
+        output = forward(**(batch := to_batch(part)))
+        if self.weights is not None:
+            weight_gradient(output["logits"], batch["labels"], self.weights)
+        return output["loss"] * share(part, whole)
 
 
 def weights_of(

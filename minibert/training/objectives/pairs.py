@@ -16,8 +16,8 @@ from minibert.errors import FileFormatError
 from minibert.tasks.embedder import Embedder
 from minibert.tasks.pooling import SIMILARITIES
 from minibert.training.distributed import ProcessGroup
-from minibert.training.labelled import Labelled, errors_of, place_and_texts
 from minibert.training.objective import CPU, Forward
+from minibert.training.objectives.labelled import Labelled, errors_of, place_and_texts
 
 SCALE = 20.0  # cosines lie within ±1, too close together for a softmax to pick one
 BLOCK = 256  # rows that are compared at once in scoring
@@ -111,9 +111,9 @@ class MatchingPairs(Pairs):
 
     def batch_loss(self, vectors: Tensor, pairs: Sequence[Pair]) -> Tensor:
         logits = SCALE * SIMILARITIES["cosine"](*vectors.unbind(1))  # [pairs, pairs]
-        # A row that repeats one of this row's texts holds a right answer too, and no negative.
+        # A text that any row pairs with this row's first text is right too, and no negative.
         firsts, seconds = (_numbered([pair[side] for pair in pairs]) for side in (0, 1))
-        is_right = (firsts == firsts[:, None]) | (seconds == seconds[:, None])
+        is_right = (firsts == firsts[:, None]).float() @ (seconds == seconds[:, None]).float() > 0
         logits = logits.masked_fill(is_right.fill_diagonal_(False).to(logits.device), -torch.inf)
         return functional.cross_entropy(logits, torch.arange(len(pairs), device=logits.device))
 
@@ -134,9 +134,8 @@ class MatchingPairs(Pairs):
 
         shape = len(whole), 2, self.task.dimension
         table = torch.zeros(shape, dtype=self.task.plain_model.dtype, device=group.device)
-        with torch.no_grad():
-            for part in parts:
-                table[part] = vectors_of(part)
+        for part in parts:  # under no_grad, attention would take a kernel with other dropout
+            table[part] = vectors_of(part).detach()
         group.add_up([table])
         loss = self.batch_loss(table.requires_grad_(), whole)
         (gradient,) = torch.autograd.grad(loss, table)
