@@ -52,6 +52,7 @@ def _add_finetune(commands: Any) -> None:
     parser.add_argument(
         "--class-weights",
         nargs="+",
+        action="extend",
         metavar="LABEL=X",
         help="what a mistake on each class counts for, or balanced (default: 1 each)",
     )
@@ -156,12 +157,10 @@ def _class_weights(given: list[str]) -> Any:
 
 def evaluate(args: Args) -> None:
     """Score a model on a labelled file: its metrics, each class's, and a confusion matrix."""
-    from minibert.data.evaluation import MISTAKE_SUFFIXES
+    from minibert.data.evaluation import check_mistakes_path
 
     if args.mistakes:
-        check_writable(path := Path(args.mistakes), suffixes=MISTAKE_SUFFIXES)
-        if path.exists() and Path(args.input).exists() and path.samefile(args.input):
-            raise InputError(f"--mistakes would overwrite the input {path}; choose another file")
+        check_mistakes_path(args.mistakes, args.input)
     names = (*LABELLED_OPTIONS, "encoding", "max_length", "precision", "device")
     result = minibert.evaluate(args.model, args.input, **{x: getattr(args, x) for x in names})
     details = {"classes": result.classes, "confusion": result.confusion} if result.classes else {}

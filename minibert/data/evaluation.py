@@ -10,6 +10,7 @@ from minibert.base.files import PathLike, check_writable, staged_file
 from minibert.base.terminal import json_line, table
 from minibert.data.labels import in_order
 from minibert.data.metrics import NOTHING, Metrics
+from minibert.errors import InputError
 
 WIDEST_MATRIX = 16  # classes; with more, the commonest confusions are listed
 MISTAKE_SUFFIXES = (".csv", ".tsv", ".jsonl")
@@ -27,6 +28,7 @@ class Evaluation(dict[str, float]):
         mistakes: Iterable[Mistake] = (),  # each with its "confidence", or its "error"
     ) -> None:
         super().__init__(metrics)
+        self.source: PathLike | None = None  # the file that was scored
         counts = Counter(outcomes)
         right, predicted = Counter[str](), Counter[str]()
         self.confusion: dict[str, dict[str, int]] = {}  # [right][predicted]; no cell is 0
@@ -69,7 +71,7 @@ class Evaluation(dict[str, float]):
 
     def save_mistakes(self, path: PathLike) -> None:
         """As a .csv, .tsv or .jsonl file."""
-        check_writable(path, suffixes=MISTAKE_SUFFIXES)
+        check_mistakes_path(path, self.source)
         suffix = Path(path).suffix.lower()
         with (
             staged_file(path) as scratch,
@@ -82,3 +84,9 @@ class Evaluation(dict[str, float]):
                 writer.writerow(self.mistakes[0])
                 for row in self.mistakes:
                     writer.writerow(json_line(x) if type(x) is list else x for x in row.values())
+
+
+def check_mistakes_path(path: PathLike, source: PathLike | None) -> None:
+    check_writable(path, suffixes=MISTAKE_SUFFIXES)
+    if source and Path(source).exists() and Path(path).exists() and Path(path).samefile(source):
+        raise InputError(f"the mistakes would overwrite the input {path}; choose another file")

@@ -16,7 +16,10 @@ Data = PathLike | Iterable[Any]  # a file, or rows
 
 FILE_NAME = re.compile(r"[^\n]*\w\.[a-z0-9]{2,7}")
 LABELLED = {2: ("text", "label"), 3: ("text", "text_pair", "label")}  # the cells of a tuple
-PAIRS = {2: ("text", "text_pair"), 3: ("text", "text_pair", "label")}
+PAIRS = {2: ("text", "text_pair"), 3: LABELLED[3]}
+IN_DOUBT = {3: LABELLED[3]}  # where two cells could be a pair, or a text and its label
+
+Cells = dict[int, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,14 @@ def labelled_source(data: Data, name: str, encoding: str, are_pairs: bool = Fals
     return _records(_each_row(data, name), name, PAIRS if are_pairs else LABELLED)
 
 
-def text_sources(data: Data, name: str, encoding: str) -> list[Source]:
+def text_sources(data: Data, name: str, encoding: str, cells: Cells = IN_DOUBT) -> list[Source]:
     """A file, several files, texts, or rows as above. An iterator of texts is not held whole."""
     rest = iter([data] if isinstance(data, str | os.PathLike) else _each_row(data, name))
     rows: Iterable[Any] = chain(top := list(islice(rest, 100)), rest)
     if not top:
         raise InputError(f"{name} is empty; give some text")
     if not isinstance(top[0], str | os.PathLike):
-        return [_records(rows, name, PAIRS)]
+        return [_records(rows, name, cells)]
     is_file = isinstance(data, str) or not isinstance(top[0], str) or os.path.isfile(top[0])
     if is_file or top[0] == "-" or all(FILE_NAME.fullmatch(str(row)) for row in top):
         return [Source(path, encoding) for path in rows]
@@ -73,17 +76,31 @@ def _each_row(data: Any, name: str) -> Iterable[Any]:
         return data.astype(object).where(data.notna(), None).to_dict("records")
     if isinstance(data, Mapping | bytes) or not isinstance(data, Iterable):
         raise InputError(f"{name} is a {type(data).__name__}; give a file, or a list of rows")
-    return data
+    features = getattr(data, "features", None)
+    if not isinstance(features, Mapping):
+        return data
+    # A table of the datasets library holds a class's number, and keeps the names apart.
+    names = {key: getattr(getattr(x, "feature", x), "names", None) for key, x in features.items()}
+    return ({key: _named(value, names[key]) for key, value in row.items()} for row in data)
 
 
-def _records(rows: Iterable[Any], name: str, cells: dict[int, tuple[str, ...]]) -> Rows:
+def _named(value: Any, names: list[str] | None) -> Any:
+    if not names or value is None:
+        return value
+    if getattr(value, "ndim", isinstance(value, list)):
+        return [_named(each, names) for each in value]
+    return names[value] if value >= 0 else value
+
+
+def _records(rows: Iterable[Any], name: str, cells: Cells) -> Rows:
     lines: list[str] = []
     source = Rows(f"{name} (in memory)", rows=lines, are_records=True)
     for number, row in enumerate(rows, 1):
+        row = row._asdict() if hasattr(row, "_asdict") else row
         if not isinstance(row, Mapping):
             if isinstance(row, str) or not hasattr(row, "__len__") or len(row) not in cells:
                 shapes = " or ".join(f"({', '.join(names)})" for names in cells.values())
-                raise source.error(number, f"it is {row!r:.40}; give a dict, {shapes}")
+                raise source.error(number, f"it is {row!r:.40}; give a dict by column, or {shapes}")
             row = dict(zip(cells[len(row)], row, strict=True))
         lines.append(json.dumps({str(key): x for key, x in row.items()}, default=_plain))
     return source
@@ -91,6 +108,8 @@ def _records(rows: Iterable[Any], name: str, cells: dict[int, tuple[str, ...]]) 
 
 def _plain(value: Any) -> Any:
     """For NumPy's and torch's values, sets, and whatever else stands in a column."""
+    if isinstance(value, bytes):  # no text, so a text column refuses it
+        return {"bytes": len(value)}
     if hasattr(value, "tolist"):
         return value.tolist()
     return sorted(value, key=str) if isinstance(value, set | frozenset) else str(value)

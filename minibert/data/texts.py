@@ -54,7 +54,7 @@ def read_texts(
 def plain_lines(source: Source) -> Iterator[str]:
     """A corpus's lines. A text in memory may hold several."""
     if isinstance(source, Rows) and source.are_records:
-        raise InputError(f"{source} is not plain text; pass a list of strings")
+        raise InputError(f"{source} is not plain text; pass a list of strings, such as a column")
     return (line for _, text in source.lines() for line in text.split("\n"))
 
 

@@ -73,6 +73,11 @@ class Classifier(Task):
             )
         return {"activation": _class_name(saved.get("activation_fn"))}
 
+    @property
+    def is_cross_encoder(self) -> bool:
+        """Whether sentence-transformers made it, for pairs."""
+        return bool(self.activation or _activation_in(self.config))
+
     def save_options(self, folder: Path) -> None:
         if self.activation:
             path = f"torch.nn.{self.activation}"

@@ -45,7 +45,7 @@ class Distillation:
                 ("speed", f"{self.speedup:.2f}× the teacher's, both in float32"),
                 (
                     "agreement",
-                    f"{self.agreement:.4f} ({self.measure}, {self.held_out:,} unseen texts)",
+                    f"{self.agreement:.4f} ({self.measure}; unseen texts: {self.held_out:,})",
                 ),
             ]
         )
@@ -70,7 +70,9 @@ def agreement(task: Any, student: Any, teacher: Any) -> tuple[float, str]:
             [(row, x.label, x.start, x.end) for row, found in enumerate(each) for x in found]
             for each in (student, teacher)
         )
-        return metrics.f1(ours, theirs) if ours or theirs else 1.0, "F1 of entities"
+        if not (ours or theirs):
+            return 1.0, "neither found an entity, so it says little"
+        return metrics.f1(ours, theirs), "F1 of entities"
     if isinstance(task, QuestionAnswerer):
         texts = [[(x.text if x else "").split() for x in pair] for pair in both]
         return fmean(metrics.f1(a, b) if a or b else 1.0 for a, b in texts), "F1 of answers"

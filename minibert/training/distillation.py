@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,10 +15,11 @@ from minibert.base.options import check_positive, choose_device
 from minibert.base.settings import check_choice
 from minibert.base.terminal import table
 from minibert.data.columns import Choice
-from minibert.data.memory import Data, text_sources
+from minibert.data.memory import IN_DOUBT, LABELLED, PAIRS, Data, text_sources
 from minibert.data.tables import Layout
 from minibert.data.texts import Row, read_unlabelled
 from minibert.errors import FileFormatError, InputError
+from minibert.tasks.classifier import Classifier
 from minibert.tasks.task import check_max_length
 from minibert.tokenizer import Tokenizer
 from minibert.training.comparison import Distillation, compare
@@ -27,7 +29,7 @@ from minibert.training.objectives import OBJECTIVES
 from minibert.training.objectives.imitation import Imitation
 from minibert.training.recipe import DISTILLING_DEFAULTS, Recipe
 from minibert.training.run import Epoch, Run
-from minibert.training.start import Given, Start, trained_for
+from minibert.training.start import Given, Start, is_name, trained_for
 from minibert.training.student import cut_student, named_student, sample_batches, student_config
 
 HELD_OUT_SHARE = 0.05
@@ -68,11 +70,14 @@ def distill(
     check_positive(layers=layers, intermediate_size=intermediate_size)
     if student is not None and (layers or intermediate_size):
         raise InputError("a named student has its own sizes; give either --student or the sizes")
-    sources = text_sources(train, "train", encoding)
-    held_out_sources = [] if eval is None else text_sources(eval, "eval", encoding)
-    run = Run(output, resume, overwrite, on_epoch, sources + held_out_sources)
+    if is_name(model) and Path(str(model)).resolve() == Path(output).resolve():
+        raise InputError("the student would replace its teacher; choose another --output")
     task = task or trained_for(model)
     check_choice("task", task, tuple(OBJECTIVES))
+    cells = {"qa": PAIRS, "embedding": PAIRS, "ner": LABELLED}.get(task, IN_DOUBT)
+    sources = text_sources(train, "train", encoding, cells)
+    held_out_sources = [] if eval is None else text_sources(eval, "eval", encoding, cells)
+    run = Run(output, resume, overwrite, on_epoch, sources + held_out_sources)
     columns = column, pair_column, Layout(header_line, quotes, separator)
     rows, held_out = _split(
         *(read_unlabelled(x, task, *columns) for x in (sources, held_out_sources))
@@ -81,9 +86,9 @@ def distill(
     with seeding(recipe.seed):
         teacher = Start.of_task(OBJECTIVES[task].task_class, model, tokenizer)
         teacher.check_is_plain()
-        if teacher.model.loaded_from == run.folder.resolve():
-            raise InputError("the student would replace its teacher; choose another --output")
         reader: Any = teacher.task
+        if isinstance(reader, Classifier) and reader.is_cross_encoder and len(rows[0]) == 1:
+            raise InputError("this teacher scores pairs; give a table with two columns of texts")
         check_max_length(recipe.max_length, teacher.model)
         reader.max_length = recipe.max_length or reader.max_length
         teacher.model.to(chosen := teacher.device(device))
@@ -105,7 +110,10 @@ def distill(
         start = Start(small, teacher.tokenizer, name, reader)
         facts = [
             ("task", task),
-            ("texts", f"{len(rows):,} to train on, {len(held_out):,} held out"),
+            (
+                "pairs" if rows[0][1:] else "texts",
+                f"{len(rows):,} to train on, {len(held_out):,} held out",
+            ),
             ("teacher", _sizes(teacher.model)),
             ("student", _sizes(small)),
             ("epochs", f"{recipe.epochs}, at a learning rate of {recipe.learning_rate:.2g}"),
@@ -122,7 +130,7 @@ def _split(rows: list[Row], held_out: list[Row]) -> tuple[list[Row], list[Row]]:
     held_out = held_out or seeded().sample(rows, count)
     unseen = set(held_out)
     if not (rows := [row for row in rows if row not in unseen]):
-        raise FileFormatError("no text is left beside what is held out; add more")
+        raise FileFormatError("no text is left to train on: every one is also held out; add others")
     return rows, held_out
 
 
@@ -137,6 +145,6 @@ def _fitted_settings(objective: Imitation, student: Any) -> dict[str, Any]:
 def _sizes(model: Any) -> str:
     config = model.config
     return (
-        f"{config.num_hidden_layers} layers, hidden size {config.hidden_size}, "
+        f"depth {config.num_hidden_layers}, hidden size {config.hidden_size}, "
         f"intermediate size {config.intermediate_size}"
     )

@@ -14,7 +14,7 @@ from minibert.data.evaluation import Evaluation
 from minibert.data.labelled import read_labelled, task_of_layout
 from minibert.data.memory import Data, labelled_source
 from minibert.data.tables import Layout
-from minibert.errors import InputError
+from minibert.errors import FileFormatError, InputError
 from minibert.speed.search import optimizations_of
 from minibert.tasks.task import Task, check_max_length
 from minibert.tokenizer import Tokenizer
@@ -49,7 +49,12 @@ def evaluate(
     if laid_out_for not in (None, task):
         raise InputError(f"the model is for {task}, and {source} is laid out for {laid_out_for}")
     table = column, pair_column, label_column, Layout(header_line, quotes, separator)
-    dataset = read_labelled(source, task, *table, skip_labels, keep_labels)
+    try:
+        dataset = read_labelled(source, task, *table, skip_labels, keep_labels)
+    except FileFormatError as error:
+        if is_named or laid_out_for == task:
+            raise
+        raise FileFormatError(f"as input for the model's task, {task}: {error}") from error
     kind = objective_for(dataset)
 
     start = Start.of_task(kind.task_class, model, tokenizer)
@@ -66,4 +71,6 @@ def evaluate(
     print(objective.describe(), file=sys.stderr, flush=True)
     with tqdm(total=1, bar_format="{l_bar}{bar}| {remaining}", leave=False, disable=None) as bar:
         reader.runner.on_batch = bar.update
-        return objective.evaluate(scored, precision)
+        result = objective.evaluate(scored, precision)
+    result.source = source.path
+    return result

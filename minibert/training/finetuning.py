@@ -22,7 +22,7 @@ from minibert.tokenizer import AutoTokenizer, Tokenizer
 from minibert.training.loop import seeding, train_and_save
 from minibert.training.objectives import objective_for
 from minibert.training.objectives.class_weights import ClassWeights, WithClasses
-from minibert.training.objectives.classes import UNNAMED
+from minibert.training.objectives.classes import UNNAMED, Numbers
 from minibert.training.objectives.labelled import Labelled
 from minibert.training.objectives.pairs import MatchingPairs
 from minibert.training.recipe import Recipe
@@ -85,7 +85,12 @@ def finetune(
         objective = kind(start.task, dataset, held_out)
         if isinstance(objective, WithClasses) and class_weights is not None:
             objective.weight_classes(class_weights)
-        summary = objective.describe()
+        notes = [objective.describe(), start.describe_frozen()]
+        if task is None and kind is Numbers and dataset.rows[0].texts[1:]:
+            notes.append(
+                "each pair is read as one input; for sentence vectors, add --task embedding"
+            )
+        summary = "\n".join(filter(None, notes))
         return train_and_save(start, objective, recipe, run, start.device(device), summary)
 
 
@@ -99,7 +104,9 @@ def _start(
     if is_name(given) and kind.task_class is not Embedder:
         tokenizer = tokenizer or AutoTokenizer.from_pretrained(given)
         model = _with_head(kind.task_class.model_class, given, labels, problem_type)
-        return replace(Start.of_object(model, tokenizer), given=given).with_task(kind.task_class)
+        start = replace(Start.of_object(model, tokenizer), given=given).with_task(kind.task_class)
+        start.prepare_to_train()
+        return start
     start = Start.of_task(kind.task_class, given, tokenizer)
     start.prepare_to_train()
     task: Any = start.task
@@ -146,7 +153,7 @@ def _name_labels(config: BertConfig, labels: list[str], problem_type: str | None
             config.id2label = dict(enumerate(labels))
         elif config.num_labels < len(labels) or not all(map(str.isdecimal, labels)):
             raise InputError(
-                f"the model has {config.num_labels} outputs, and the rows need {len(labels)}, for "
+                f"the model's num_labels is {config.num_labels}, and the rows have the labels "
                 f"{', '.join(labels[:30])}; make it with num_labels={len(labels)}"
             )
     _set_problem_type(config, problem_type)

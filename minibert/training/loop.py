@@ -95,10 +95,11 @@ def train_and_save(
 ) -> list[Epoch]:
     """Train unless this very run has finished before, and return its history."""
     model = start.model
-    deciding(objective, recipe)
     sizes = {name: getattr(model.config, name) for name in LARGEST}
     facts = {"model": start.origin, "sizes": sizes, **objective.facts()}
     facts["labels"] = list(model.config.id2label.values())
+    if deciding(objective, recipe):  # epochs can be compared only on the same rows
+        facts["eval"] = objective.scored_fingerprint()
     with join_process_group(device) as group, run.begun(recipe, group.is_main, **facts) as has_work:
         if has_work:
             if summary and group.is_main:

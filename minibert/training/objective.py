@@ -3,7 +3,7 @@
 import hashlib
 import random
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -57,6 +57,13 @@ def seeded(*keys: object) -> random.Random:
     return random.Random(repr(keys))
 
 
+def hashed(items: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for item in items:
+        digest.update(repr(item).encode())
+    return digest.hexdigest()
+
+
 class Objective(ABC):
     """A batch is a function of the seed, the epoch and its number, and of nothing before it."""
 
@@ -69,6 +76,10 @@ class Objective(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """Changes if the training examples do."""
+
+    def scored_fingerprint(self) -> str:
+        """Changes if the rows that `evaluate` scores do."""
+        raise NotImplementedError
 
     def facts(self) -> dict[str, Any]:
         """What must be the same when a run is resumed."""
@@ -103,10 +114,7 @@ class InMemory(Objective):
 
     @cached_property
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for example in self.all_examples:
-            digest.update(repr(self.essence(example)).encode())
-        return digest.hexdigest()
+        return hashed(map(self.essence, self.all_examples))
 
     def essence(self, example: Any) -> object:
         """What is hashed of an example. Saved runs hold that hash, so it must not change."""

@@ -96,6 +96,9 @@ class Pretraining(Objective):
     def fingerprint(self) -> str:
         return f"{self.corpus.fingerprint}, whole words: {self.whole_words}"
 
+    def scored_fingerprint(self) -> str:
+        return self.scored.fingerprint
+
     def examples(self, seed: int, epoch: int, places: range) -> list[Example]:
         return [
             self.example(
@@ -254,4 +257,6 @@ def _start(given: Any, tokenizer: Tokenizer | None, config: BertConfig | None) -
         model = kind.from_config(
             config, vocab_size=len(tokenizer), pad_token_id=tokenizer.pad_token_id
         )
-    return replace(Start.of_object(model, tokenizer), given=given)
+    start = replace(Start.of_object(model, tokenizer), given=given)
+    start.prepare_to_train()
+    return start

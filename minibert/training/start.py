@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import os
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,18 +12,19 @@ from typing import Any
 import torch
 from torch import nn
 
+import minibert
 from minibert.base import hub, layout
 from minibert.base.files import PathLike
 from minibert.base.options import choose_device
 from minibert.base.pretrained import BertPreTrainedModel
-from minibert.errors import InputError
+from minibert.errors import CheckpointError, InputError
 from minibert.family.auto import AutoConfig
 from minibert.speed.search import optimizations_of
 from minibert.tasks.embedder import Embedder
 from minibert.tasks.pooling import Pooling
 from minibert.tasks.runner import Runner
 from minibert.tasks.task import SomeTask, Task, locate_within
-from minibert.tokenizer import Tokenizer
+from minibert.tokenizer import AutoTokenizer, Tokenizer
 from minibert.training.run import ADAPTER_FOLDER
 
 Given = PathLike | nn.Module | Task
@@ -49,7 +51,9 @@ class Start:
             tokenizer = task.tokenizer
         model = _inner_model(given)
         if not isinstance(tokenizer, Tokenizer):
-            raise InputError("a model object needs its tokenizer; pass minibert's as tokenizer=")
+            raise InputError(
+                f"a model object needs its tokenizer, from minibert; this is {_kind(tokenizer)}"
+            )
         return cls(model, copy.copy(tokenizer), given, task)
 
     @classmethod
@@ -98,6 +102,22 @@ class Start:
             self.given.runner = Runner(self.model)
         if not any(parameter.requires_grad for parameter in self.model.parameters()):
             raise InputError("every parameter of the model is frozen; leave some to train")
+        folder, size = self.model.loaded_from, self.model.config.vocab_size
+        if folder and size != len(self.tokenizer):  # resizing shows that a change is meant
+            with suppress(CheckpointError):  # the folder may have no tokenizer
+                own = AutoTokenizer.from_pretrained(folder)
+                if own.vocabulary.pieces != self.tokenizer.vocabulary.pieces:
+                    raise InputError(
+                        "the tokenizer's ids are not those that the model learnt; use the model's "
+                        "own, or pretrain from random weights with config="
+                    )
+
+    def describe_frozen(self) -> str:
+        model = self.model
+        trained, every = model.num_parameters(only_trainable=True), model.num_parameters()
+        head = set(model.parameters()) - set(model.base_model.parameters())
+        note = "; the head is frozen" * (bool(head) and not any(x.requires_grad for x in head))
+        return f"{trained:,} of {every:,} parameters are trained{note}" * (trained < every)
 
     def merged(self) -> BertPreTrainedModel:
         """The model, or if peft wraps it, a copy with the adapters added into its weights."""
@@ -143,10 +163,20 @@ def trained_for(given: Any) -> str:
             return PROBLEMS.get(config.problem_type or "", usual)
         if task := HEADS.get(each[each.rfind("For") :]):
             return task
+    if classes and not hasattr(minibert, classes[0]):
+        raise InputError(
+            f"{name} is of the class {classes[0]}, whose task minibert does not know; name it with "
+            "--task. A folder then runs as the stock class, and an object as itself"
+        )
     raise InputError(
         f"{name} has no head for classes, entities or answers, and no pooling; fine-tune it first, "
-        "or name its task with --task (embedding takes the mean of its token vectors)"
+        "or add --task embedding to take the mean of its token vectors"
     )
+
+
+def _kind(value: object) -> str:
+    library = type(value).__module__.partition(".")[0]
+    return "None" if value is None else f"a {type(value).__name__} of {library}"
 
 
 def _has_adapters(given: object) -> bool:
@@ -159,7 +189,7 @@ def _inner_model(given: Any) -> BertPreTrainedModel:
         model = model.get_base_model()  # LoRA's layers are inside it
     if not isinstance(model, BertPreTrainedModel):
         raise InputError(
-            f"the model is a {type(given).__name__}; pass a checkpoint's name, a minibert model, "
+            f"the model is {_kind(given)}; pass a checkpoint's name, a minibert model, "
             "or one with LoRA adapters from peft"
         )
     return model

@@ -67,7 +67,7 @@ def test_a_classifier_from_the_command_line(cli, base, reviews, tmp_path):
 def test_each_head_is_imitated(name, settings, pairs, tmp_path):
     teacher = tiny_model(name, **settings)
     before = [x.clone() for x in teacher.parameters()]
-    rows = [("who", text) for text in texts()] if pairs else texts()
+    rows = [{"text": "who", "text_pair": text} for text in texts()] if pairs else texts()
     options = QUICK | {"tokenizer": tiny_tokenizer(), "epochs": 6}
     history = distill(teacher, rows, tmp_path, **options).history
     assert history[-1]["loss"] < 0.6 * history[0]["loss"]
@@ -94,9 +94,10 @@ def test_an_embedder_keeps_its_pooling_and_its_vector_space(tmp_path):
 
 def test_a_rerankers_activation_is_kept(tmp_path):
     model = tiny_model("BertForSequenceClassification", num_labels=1)
-    distill(
-        Classifier(model, tiny_tokenizer(), activation="Identity"), texts(20), tmp_path, **BRIEF
-    )
+    teacher = Classifier(model, tiny_tokenizer(), activation="Identity")
+    with pytest.raises(InputError, match="scores pairs"):
+        distill(teacher, texts(20), tmp_path)
+    distill(teacher, [("who", text, 1) for text in texts(20)], tmp_path, **BRIEF)
     student = Classifier.from_pretrained(tmp_path)
     logit = student.model(**tiny_tokenizer()("hi", return_tensors="pt")).logits.item()
     assert student("hi").score == pytest.approx(logit, abs=1e-6)
@@ -195,6 +196,7 @@ def test_what_cannot_be_distilled_is_refused_before_anything_is_written(checkpoi
         ("classify", texts(), {"layers": 2, "intermediate_size": 48}, "as large as"),
         ("classify", texts(), {"student": large}, "no smaller than"),
         ("answer", texts(), {}, "not a pair"),
+        ("classify", [("hi", "good"), ("go", "bad")], {}, "give a dict"),
     ]:
         with pytest.raises(InputError, match=message):
             distill(checkpoints[teacher], rows, tmp_path / "out", **options)

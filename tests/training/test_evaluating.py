@@ -71,6 +71,8 @@ def test_the_command_prints_a_report_and_writes_the_wrong_rows(cli, folder, tmp_
     assert [part.split()[0] for part in printed.split("\n\n")] == ["loss", "precision", "right"]
     scores = json.loads(cli("evaluate", "--model", folder, "--input", path, "--json"))
     again = evaluate(folder, wrong)
+    with pytest.raises(InputError, match="overwrite the input"):
+        again.save_mistakes(wrong)
     assert (again["accuracy"], len(again.mistakes)) == (0, round(60 * (1 - scores["accuracy"])))
     assert "overwrite" in cli(
         "evaluate", "--model", folder, "--input", path, "--mistakes", path, fails=True
@@ -91,7 +93,17 @@ def test_rows_of_any_kind_and_a_model_in_any_form(folder):
     rows, expected = random_rows(), evaluate(folder, random_rows())
     table = pandas.DataFrame(rows, columns=["Text", "Label"])
     numbered = [{"text": text, "label": LABELS.index(label)} for text, label in rows]
-    for data in (table, datasets.Dataset.from_pandas(table), numbered, iter(rows)):
+    backwards = datasets.ClassLabel(names=LABELS[::-1])
+    with_names = datasets.Dataset.from_pandas(table).cast_column("Label", backwards)
+    for data in (
+        with_names,
+        with_names.with_format("numpy"),
+        table.itertuples(),
+        table,
+        datasets.Dataset.from_pandas(table),
+        numbered,
+        iter(rows),
+    ):
         assert evaluate(folder, data) == expected
     classifier = Classifier.from_pretrained(folder)
     model = classifier.plain_model.train()
@@ -187,6 +199,8 @@ def test_what_cannot_be_scored_is_named(checkpoints, reviews, tmp_path):
         ("classify", tagged, "laid out for ner"),
         ("ner", tagged, "types person, and the model has PER"),
         ("ner", [(["anna"], [1])], "not a tag such as"),
+        ("answer", reviews, "as input for the model's task, qa"),
+        ("classify", [(b"hi", "bad")], "make it a string"),
         ("classify", [], "no rows"),
         ("classify", ["hi"], "row 1: it is 'hi'; give a dict"),
         ("classify", {"text": ["hi"], "label": ["bad"]}, "is a dict"),

@@ -69,6 +69,8 @@ def test_a_subclass_is_trained_and_scored_by_its_own_loss(base, tmp_path):
 
     last = train(model := classifier(base, WithPenalty), tmp_path / "out", eval=ROWS)[-1]
     assert model.extra**2 < last["eval_loss"] < 9
+    with pytest.raises(InputError, match="of the class WithPenalty"):
+        evaluate(tmp_path / "out", ROWS)
     assert WithPenalty.from_pretrained(tmp_path / "out").extra == model.extra
 
 

@@ -19,6 +19,7 @@ from minibert import (
     Recipe,
     evaluate,
     finetune,
+    learn_vocabulary,
 )
 from minibert.data.labelled import read_labelled
 from minibert.data.memory import labelled_source
@@ -62,6 +63,8 @@ def test_the_best_epoch_survives_a_stop(base, tmp_path, stop):
         )
     with pytest.raises(InputError, match="another keep_best"):
         finetune(base, ROWS, tmp_path / "broken", **WORSENING | {"keep_best": False}, resume=True)
+    with pytest.raises(InputError, match="another eval"):
+        finetune(base, ROWS, tmp_path / "broken", **WORSENING | {"eval": ROWS}, resume=True)
     history = finetune(base, ROWS, tmp_path / "broken", **WORSENING, resume=True)
     assert history == finetune(base, ROWS, tmp_path / "whole", **WORSENING)
     assert history[-1]["best_epoch"] < 5
@@ -90,6 +93,8 @@ def test_every_process_stops_early_and_holds_the_best_model(base, tmp_path):
         ({"keep_best": "acuracy", "eval": ROWS}, "'loss' or 'accuracy'"),
         ({"class_weights": {"maybe": 2}}, "no class 'maybe'"),
         ({"class_weights": {"yes": -1}}, "a number from 0"),
+        ({"class_weights": {"yes": 0, "no": 0}}, "every class"),
+        ({"tokenizer": learn_vocabulary(["it was good"])}, "not those that the model learnt"),
         ({"class_weights": "even"}, "balanced"),
         ({"class_weights": "balanced", "task": "embedding"}, "no classes"),
     ],
@@ -131,7 +136,12 @@ def test_balanced_classes_have_torchs_weighted_gradient():
 def test_the_weight_of_one_of_several_labels_is_torchs_pos_weight():
     rows = [("good", ["a"]), ("a cat", ["a", "b"]), ("the dog", [])]
     ours, other, batch = weighted_gradient(
-        Classifier, "BertForSequenceClassification", rows, {"B": 3}, id2label={0: "a", 1: "b"}
+        Classifier,
+        "BertForSequenceClassification",
+        rows,
+        {"B": 3},
+        problem_type="multi_label_classification",
+        id2label={0: "a", 1: "b"},
     )
     logits, labels = other(**batch).logits, batch["labels"].double()
     functional.binary_cross_entropy_with_logits(
@@ -165,7 +175,15 @@ def test_weights_from_the_command_line_change_the_model(cli, base, reviews, tmp_
     )
     cli(*options, "--output", tmp_path / "a", "--class-weights", "liked=1")
     cli(*options, "--output", tmp_path / "b")
-    cli(*options, "--output", tmp_path / "c", "--class-weights", "liked=1", "Disliked=50")
+    cli(
+        *options,
+        "--output",
+        tmp_path / "c",
+        "--class-weights",
+        "Disliked=50",
+        "--class-weights",
+        "liked=1",
+    )
     assert weights_gap(tmp_path / "a", tmp_path / "b") == 0
     assert Classifier.from_pretrained(tmp_path / "c")("it was good").label == "Disliked"
     assert "spam=5" in cli(*options, "--output", tmp_path / "d", "--class-weights", "5", fails=True)

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from minibert.base.terminal import table
 from minibert.errors import InputError
 from minibert.heads import IGNORE
 from minibert.training.objective import Example, Forward, share, to_batch
@@ -41,6 +42,12 @@ class WithClasses(Labelled):
             counts = labels[labels != IGNORE].bincount(minlength=size)
         self.weights = weights_of(wanted, list(map(self.names_of, range(size))), counts, rows)
 
+    def describe(self) -> str:
+        if self.weights is None:
+            return super().describe()
+        weights = zip(self.labels, (f"{x:.3g}" for x in self.weights.tolist()), strict=True)
+        return f"{super().describe()}\nclass weights\n{table(weights, '    ')}"
+
     def facts(self) -> dict[str, Any]:
         weights = None if self.weights is None else self.weights.tolist()
         return super().facts() | {"class_weights": weights}
@@ -59,11 +66,11 @@ def weights_of(
 
     With `rows`, labels are independent, and each weighs the rows that have it against the rest.
     """
-    if wanted == "balanced":
+    if isinstance(wanted, str) and wanted == "balanced":
         even = counts.sum() / counts.count_nonzero() if rows is None else rows - counts
         return torch.where((counts > 0) & (even > 0), even / counts, 1.0)
     if not isinstance(wanted, Mapping):
-        raise InputError(f'class_weights is {wanted!r}; give "balanced", or a weight for a label')
+        raise InputError(f'class_weights is {wanted!r}; give "balanced", or a dict by label')
     weights = torch.ones(len(names))
     for label, weight in wanted.items():
         places = [
@@ -75,6 +82,8 @@ def weights_of(
         if not (isinstance(weight, Real) and 0 <= float(weight) < torch.inf):
             raise InputError(f"the weight of {label!r} is {weight!r}; give a number from 0")
         weights[places] = float(weight)
+    if not weights.any():
+        raise InputError("every class has a weight of 0; raise one")
     return weights
 
 

@@ -19,7 +19,7 @@ from minibert.tasks.embedder import Embedder
 from minibert.tasks.entities import EntityTagger
 from minibert.tasks.runner import plain_outputs
 from minibert.training.comparison import agreement, answers_of, optimized
-from minibert.training.objective import CPU, Example, Forward, InMemory, seeded
+from minibert.training.objective import CPU, Example, Forward, InMemory, hashed, seeded
 from minibert.training.recipe import Recipe
 from minibert.training.student import borders
 
@@ -55,6 +55,9 @@ class Imitation(InMemory):
         self.special = set(task.tokenizer.all_special_ids)
         self.teacher: Any = None  # optimised at the first step, on the device of that step
         self.teacher_answers: Any = None
+
+    def scored_fingerprint(self) -> str:
+        return hashed(self.held_out)
 
     def in_order(self, rng: random.Random) -> list[Example]:
         """Rows of one length share a batch. A small model's step is then faster, since

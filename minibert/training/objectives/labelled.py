@@ -13,7 +13,7 @@ from minibert.data.windows import Window
 from minibert.speed.search import optimizations_of
 from minibert.tasks.runner import Reader, Runner
 from minibert.tasks.task import Task
-from minibert.training.objective import SAMPLE_SIZE, Example, InMemory, seeded, to_batch
+from minibert.training.objective import SAMPLE_SIZE, Example, InMemory, hashed, seeded, to_batch
 from minibert.training.start import running
 
 T = TypeVar("T")
@@ -43,6 +43,9 @@ class Labelled(InMemory):
 
     def prepare(self) -> None:
         """Check the datasets against the model, and work out what `row_examples` needs."""
+
+    def scored_fingerprint(self) -> str:
+        return hashed(self.essence(x) for row in self.scored_rows for x in self.row_examples(row))
 
     def describe(self) -> str:
         return "\n".join(each.describe() for each in self.datasets)
