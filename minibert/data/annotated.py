@@ -1,4 +1,4 @@
-"""Tagged sentences and answered questions as JSON records, one on each line."""
+"""Tagged sentences and answered questions as JSON records, in lines or in an array."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from minibert.data.columns import key
 from minibert.data.conll import TAG, TAG_COLUMNS, WORD_COLUMNS, Tagged, respelt
 from minibert.data.lines import Source
-from minibert.data.records import json_records
+from minibert.data.records import OPENS_AN_ARRAY, json_records
 from minibert.data.squad import Question, read_question
 from minibert.errors import FileFormatError
 
@@ -35,7 +35,8 @@ def read_records(source: Source, task: str) -> list[Any]:
 
 
 def _records(source: Source) -> Iterator[tuple[int, Record]]:
-    for line, record in json_records(source, source.lines(), is_array=False):
+    first = next((line for _, line in source.lines() if line.strip()), "")
+    for line, record in json_records(source, source.lines(), bool(OPENS_AN_ARRAY.match(first))):
         yield line, {key(name): value for name, value in record.items()}
 
 

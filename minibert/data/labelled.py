@@ -12,7 +12,7 @@ from minibert.data.columns import LABELS, Choice, Column, pair_columns, text_col
 from minibert.data.conll import TAG, read_conll
 from minibert.data.lines import LARGEST_JSON, Source
 from minibert.data.memory import Rows
-from minibert.data.records import NUMBER
+from minibert.data.records import NUMBER, OPENS_AN_ARRAY
 from minibert.data.squad import read_squad
 from minibert.data.tags import tag_spans
 from minibert.errors import FileFormatError, InputError
@@ -106,7 +106,7 @@ def read_labelled(
 
 def read_annotated(source: Source, task: str) -> list[Any]:
     """Tagged sentences or answered questions, in their usual layout or as JSON records."""
-    if source.suffix in (".jsonl", ".ndjson"):
+    if source.suffix == ".jsonl" or task_of_records(source):
         return read_records(source, task)
     return read_conll(source) if task == "ner" else read_squad(source)
 
@@ -183,13 +183,12 @@ def _listed(values: Any) -> list[Any]:
 
 def task_of_layout(source: Source) -> str | None:
     """ "ner" or "qa" if the file is laid out for one of them, and None if it is a table."""
-    if source.suffix in (".jsonl", ".ndjson"):
-        return task_of_records(source)
-    if isinstance(source, Rows):  # plain texts
+    if isinstance(source, Rows) and not source.are_records:
         return None
     top = [line.strip() for _, line in islice(source.lines(LARGEST_JSON), 50) if line.strip()]
-    if top and top[0].startswith("{"):
-        return "qa" if '"paragraphs"' in "".join(top) else None
+    if top and (top[0].startswith("{") or OPENS_AN_ARRAY.match(top[0])):
+        is_squad = top[0][0] == "{" and '"paragraphs"' in "".join(top) and source.suffix != ".jsonl"
+        return "qa" if is_squad else task_of_records(source)
     tagged = sum(
         len(line.split()) in range(2, 6) and bool(TAG.fullmatch(line.split()[-1])) for line in top
     )

@@ -75,7 +75,7 @@ def read_unlabelled(
             found = [(a,) if b is None else (a, b) for _, a, b in texts]
         if task in ("ner", "embedding"):  # these read one text at a time
             found = [(text,) for row in found for text in row]
-        found = [row for row in found if all(map(str.strip, row))]
+        found = list(filter(all, (tuple(map(str.strip, row)) for row in found)))
         if not found:
             raise FileFormatError(f"{source} has no text; add some")
         rows |= dict.fromkeys(found)
