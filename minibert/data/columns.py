@@ -76,9 +76,8 @@ def find_columns(where: str, header: Sequence[str], columns: Sequence[Column]) -
     taken = {place for each in columns if each.chosen for place in each.matches(header)}
     places: list[int | None] = []
     for column in columns:
-        if (
-            is_optional := column.is_label and not column.required
-        ):  # another column may hold it, under any name
+        if is_optional := column.is_label and not column.required:
+            # Any other column could hold the label, so then the user must say.
             unread = (name for place, name in enumerate(header) if place not in places)
             column = column._replace(required=any(map(str.strip, unread)))
         elif not column.required:

@@ -23,8 +23,8 @@ from minibert.training.loop import seeding, train_and_save
 from minibert.training.objectives import objective_for
 from minibert.training.objectives.class_weights import ClassWeights, WithClasses
 from minibert.training.objectives.classes import UNNAMED, Numbers
-from minibert.training.objectives.labelled import Labelled
 from minibert.training.objectives.pairs import MatchingPairs
+from minibert.training.objectives.supervised import Supervised
 from minibert.training.recipe import Recipe
 from minibert.training.run import Epoch, Run
 from minibert.training.start import Given, Start, is_name
@@ -95,7 +95,7 @@ def finetune(
 
 
 def _start(
-    kind: type[Labelled],
+    kind: type[Supervised],
     given: Any,
     tokenizer: Tokenizer | None,
     labels: list[str],

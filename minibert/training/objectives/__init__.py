@@ -1,6 +1,6 @@
 """An objective for each task. Those for labelled rows also score them, for evaluate().
 
-labelled.py       what those share
+supervised.py     what those share
 classes.py        one label, several, or a number
 entities.py       tags
 answers.py        spans
@@ -13,10 +13,10 @@ from minibert.data.labelled import Dataset
 from minibert.training.objectives.answers import Answers
 from minibert.training.objectives.classes import Classes, Numbers
 from minibert.training.objectives.entities import Entities
-from minibert.training.objectives.labelled import Labelled
 from minibert.training.objectives.pairs import MatchingPairs, ScoredPairs
+from minibert.training.objectives.supervised import Supervised
 
-OBJECTIVES: dict[str, type[Labelled]] = {
+OBJECTIVES: dict[str, type[Supervised]] = {
     "classification": Classes,
     "multi-label": Classes,
     "regression": Numbers,
@@ -26,6 +26,6 @@ OBJECTIVES: dict[str, type[Labelled]] = {
 }
 
 
-def objective_for(dataset: Dataset) -> type[Labelled]:
+def objective_for(dataset: Dataset) -> type[Supervised]:
     is_scored = dataset.task == "embedding" and dataset.has_numbers
     return ScoredPairs if is_scored else OBJECTIVES[dataset.task]

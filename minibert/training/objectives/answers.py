@@ -9,10 +9,10 @@ from minibert.data.evaluation import Evaluation
 from minibert.errors import FileFormatError, InputError
 from minibert.tasks.answers import QuestionAnswerer
 from minibert.training.objective import Example
-from minibert.training.objectives.labelled import Labelled
+from minibert.training.objectives.supervised import Supervised
 
 
-class Answers(Labelled):
+class Answers(Supervised):
     """A window that doesn't hold the whole answer is trained to point at [CLS]."""
 
     task_class, main_metric = QuestionAnswerer, "f1"

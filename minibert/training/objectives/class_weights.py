@@ -13,12 +13,12 @@ from minibert.base.terminal import table
 from minibert.errors import InputError
 from minibert.heads import IGNORE
 from minibert.training.objective import Example, Forward, share, to_batch
-from minibert.training.objectives.labelled import Labelled
+from minibert.training.objectives.supervised import Supervised
 
 ClassWeights = Mapping[str, float] | Mapping[int, float] | str | None  # the string is "balanced"
 
 
-class WithClasses(Labelled):
+class WithClasses(Supervised):
     """An objective whose classes can be weighted."""
 
     main_metric = "f1"

@@ -12,7 +12,7 @@ from minibert.errors import FileFormatError, InputError
 from minibert.tasks.classifier import Classifier
 from minibert.training.objective import Example
 from minibert.training.objectives.class_weights import WithClasses
-from minibert.training.objectives.labelled import Labelled, errors_of, place_and_texts
+from minibert.training.objectives.supervised import Supervised, errors_of, place_and_texts
 
 UNNAMED = re.compile(r"LABEL_\d+")
 
@@ -24,7 +24,7 @@ def _check_alike(train: Dataset, held_out: Dataset | None) -> None:
         )
 
 
-def _windows(objective: Labelled, row: Any, target: Any) -> list[Example]:
+def _windows(objective: Supervised, row: Any, target: Any) -> list[Example]:
     """Every window of a long row carries the row's label."""
     cut = objective.windower.single if len(row.texts) == 1 else objective.windower.pair
     return [Example(window, {"labels": target}) for window in cut(*map(objective.ids, row.texts))]
@@ -46,16 +46,13 @@ class Classes(WithClasses):
         if len(labels) < 2:
             raise FileFormatError(f"{train.source} has the labels {labels}; a classifier needs two")
         known = {label.casefold() for label in labels}
-        for row in held_out.rows if held_out else []:
-            if held_out and (
-                unknown := [label for label in row.label if label.casefold() not in known]
-            ):
-                raise held_out.source.error(
-                    row.line, f"no training row has the label {unknown[0]!r}; fix it"
-                )
-        return labels, (
-            "multi" if train.task == "multi-label" else "single"
-        ) + "_label_classification"
+        if held_out:
+            for line, _, own in held_out.rows:
+                if unknown := [label for label in own if label.casefold() not in known]:
+                    problem = f"no training row has the label {unknown[0]!r}; fix it"
+                    raise held_out.source.error(line, problem)
+        count = "multi" if train.task == "multi-label" else "single"
+        return labels, f"{count}_label_classification"
 
     def prepare(self) -> None:
         """Labels are matched by name. Failing that, 0 and 1 are the model's first and second."""
@@ -121,7 +118,7 @@ class Classes(WithClasses):
         return Evaluation(scores, outcomes, mistakes)
 
 
-class Numbers(Labelled):
+class Numbers(Supervised):
     """A number for a text or a pair."""
 
     task_class, main_metric = Classifier, "spearman"

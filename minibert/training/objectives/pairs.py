@@ -17,7 +17,7 @@ from minibert.tasks.embedder import Embedder
 from minibert.tasks.pooling import SIMILARITIES
 from minibert.training.distributed import ProcessGroup
 from minibert.training.objective import CPU, Forward
-from minibert.training.objectives.labelled import Labelled, errors_of, place_and_texts
+from minibert.training.objectives.supervised import Supervised, errors_of, place_and_texts
 
 SCALE = 20.0  # cosines lie within ±1, too close together for a softmax to pick one
 BLOCK = 256  # rows that are compared at once in scoring
@@ -29,7 +29,7 @@ class Pair(NamedTuple):
     score: float | None
 
 
-class Pairs(Labelled):
+class Pairs(Supervised):
     task_class = Embedder
 
     @staticmethod

@@ -19,7 +19,7 @@ from minibert.training.start import running
 T = TypeVar("T")
 
 
-class Labelled(InMemory):
+class Supervised(InMemory):
     task_class: ClassVar[type[Task]]
 
     def __init__(self, task: Any, train: Dataset | None, held_out: Dataset | None) -> None:
