@@ -174,6 +174,10 @@ class QuestionAnswerer(Task):
             )
         return shown
 
+    def allow_long_questions(self) -> None:
+        """For a whole file. SQuAD itself has a few past the usual limit, and none may be cut."""
+        self.max_question_length = max(self.windower().max_length // 2, self.max_question_length)
+
     def question_windows(
         self, question: str, context_ids: list[int], truncate: bool | None = None
     ) -> list[Window]:

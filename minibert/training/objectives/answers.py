@@ -19,9 +19,7 @@ class Answers(Supervised):
     metric_names = ("loss", "exact_match", "f1")
 
     def prepare(self) -> None:
-        # SQuAD itself has a few questions past the usual 64 tokens, and none may be cut.
-        longest = max(self.windower.max_length // 2, self.task.max_question_length)
-        self.task.max_question_length = longest
+        self.task.allow_long_questions()
         self.tokenize = lru_cache(maxsize=1)(self.task.tokenizer.splitter().ids_and_offsets)
         for source, _, rows, *_ in self.datasets:
             for question, *_ in rows:

@@ -49,6 +49,8 @@ class Imitation(InMemory):
         self, task: Any, rows: Sequence[Row], held_out: Sequence[Row], recipe: Recipe
     ) -> None:
         """`task` runs the teacher."""
+        if isinstance(task, QuestionAnswerer):
+            task.allow_long_questions()
         windows = [x for number, row in enumerate(rows) for x in windows_of(task, row, number)]
         super().__init__([Example(window, {}) for window in windows])
         self.task, self.held_out, self.recipe = task, held_out, recipe
@@ -78,7 +80,7 @@ class Imitation(InMemory):
         for at, old in enumerate(ids):
             if rng.random() < SWAPPED_SHARE and old not in self.special:
                 new = rng.choice(rng.choice(self.all_examples).window.input_ids)
-                if rng.random() < 0.5:
+                if rng.random() < 0.5:  # half come from the text, and half from anywhere
                     new = rng.randrange(len(self.task.tokenizer))
                 ids[at] = old if new in self.special else new
         return Example(example.window._replace(input_ids=ids), {})
@@ -118,10 +120,8 @@ class Imitation(InMemory):
         a, b = ours["logits"].float(), theirs["logits"]
         if isinstance(task, EntityTagger):
             return _divergence(a[real], b[real])
-        if config.num_labels == 1 or config.problem_type in (
-            "regression",
-            "multi_label_classification",
-        ):
+        has_no_softmax = config.problem_type in ("regression", "multi_label_classification")
+        if has_no_softmax or config.num_labels == 1:
             return functional.smooth_l1_loss(a, b, reduction="none").mean(dim=1)
         return _divergence(a, b)
 
