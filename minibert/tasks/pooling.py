@@ -119,7 +119,7 @@ class Pooling:
         )
 
     def write(self, folder: Path, hidden_size: int, max_length: int) -> None:
-        """In the older layout, which every release of sentence-transformers reads."""
+        """In sentence-transformers' older layout, which its newer releases read too."""
         steps = {"": "Transformer", "1_Pooling": "Pooling"}
         steps |= {"2_Normalize": "Normalize"} if self.normalize else {}
         modules = [
