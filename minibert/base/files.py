@@ -133,6 +133,11 @@ def check_writable(
         raise InputError(f"cannot write {path}: {error.strerror}; choose another path") from error
 
 
+def is_same_file(first: PathLike, second: PathLike) -> bool:
+    """Whether writing to one would overwrite the other."""
+    return os.path.exists(first) and os.path.exists(second) and os.path.samefile(first, second)
+
+
 def write_npy(path: PathLike, vectors: Iterable[Any]) -> None:
     """Write float32 vectors as a matrix, without holding them all in memory."""
     from numpy.lib.format import write_array_header_1_0

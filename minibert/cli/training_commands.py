@@ -9,7 +9,7 @@ from typing import Any
 
 import minibert
 from minibert.base import defaults, layout
-from minibert.base.files import check_writable
+from minibert.base.files import check_writable, is_same_file
 from minibert.base.options import PRECISIONS
 from minibert.base.terminal import json_line, printable
 from minibert.cli import arguments
@@ -186,9 +186,7 @@ def vocabulary(args: Args) -> None:
         raise InputError(f"the model in {folder} needs its own vocabulary; choose another folder")
     if not args.overwrite:
         layout.refuse_to_overwrite(folder)
-    if {Path(x).resolve() for x in args.train} & {
-        (folder / x).resolve() for x in layout.TOKENIZER_FILES
-    }:
+    if any(is_same_file(x, folder / name) for x in args.train for name in layout.TOKENIZER_FILES):
         raise InputError("the vocabulary would overwrite its input; choose another folder")
     tokenizer = minibert.learn_vocabulary(
         args.train, args.size, lowercase=not args.cased, encoding=args.encoding

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from minibert.base.files import PathLike, check_writable, staged_file
+from minibert.base.files import PathLike, check_writable, is_same_file, staged_file
 from minibert.base.terminal import json_line, table
 from minibert.data.labels import in_order
 from minibert.data.metrics import NOTHING, Metrics
@@ -88,5 +88,5 @@ class Evaluation(dict[str, float]):
 
 def check_mistakes_path(path: PathLike, source: PathLike | None) -> None:
     check_writable(path, suffixes=MISTAKE_SUFFIXES)
-    if source and Path(source).exists() and Path(path).exists() and Path(path).samefile(source):
+    if source and is_same_file(path, source):
         raise InputError(f"the mistakes would overwrite the input {path}; choose another file")

@@ -56,6 +56,10 @@ class Windower:
         whole = slice(0, len(texts[-1]))
         return self._window(list(texts), whole, whole)
 
+    def cut(self, *texts: list[int]) -> list[Window]:
+        """The windows of a text or of a pair."""
+        return self.single(texts[0]) if len(texts) == 1 else self.pair(*texts)
+
     def single(self, ids: list[int], spare: int = 0) -> list[Window]:
         """The windows of one text, each leaving `spare` positions free."""
         room = self.max_length - 2 - spare

@@ -100,8 +100,7 @@ class Classifier(Task):
         """A Prediction for each text or pair. To rerank, pair a query with a list."""
         columns, is_single = as_columns(text) if text_pair is None else as_columns(text, text_pair)
         windower = self.windower(truncate)
-        cut: Any = windower.single if text_pair is None else windower.pair
-        groups = [cut(*map(self._ids, texts)) for texts in zip(*columns, strict=True)]
+        groups = [windower.cut(*map(self._ids, texts)) for texts in zip(*columns, strict=True)]
 
         def read(model: Any, batch: Batch, _: list[int]) -> Array:
             return self._scores(model(**batch)["logits"].float()).cpu().numpy()

@@ -68,7 +68,7 @@ class Run:
         files.finish_saving(self.folder)
         outputs = list(filter(Path.exists, (self.folder / name for name in self._own_files())))
         for path in (source.path for source in inputs):
-            if Path(path).exists() and any(output.samefile(path) for output in outputs):
+            if any(files.is_same_file(output, path) for output in outputs):
                 raise InputError(f"the run would overwrite its input {path}; choose another folder")
         if not (resume and outputs):
             self._refuse_to_overwrite()

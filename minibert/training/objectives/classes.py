@@ -26,8 +26,8 @@ def _check_alike(train: Dataset, held_out: Dataset | None) -> None:
 
 def _windows(objective: Supervised, row: Any, target: Any) -> list[Example]:
     """Every window of a long row carries the row's label."""
-    cut = objective.windower.single if len(row.texts) == 1 else objective.windower.pair
-    return [Example(window, {"labels": target}) for window in cut(*map(objective.ids, row.texts))]
+    windows = objective.windower.cut(*map(objective.ids, row.texts))
+    return [Example(window, {"labels": target}) for window in windows]
 
 
 def _predictions(classifier: Classifier, rows: list[Any]) -> Any:

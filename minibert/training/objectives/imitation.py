@@ -37,8 +37,7 @@ def windows_of(task: Any, row: Row, number: int) -> list[Window]:
     ids = task.tokenizer.splitter().ids
     if isinstance(task, QuestionAnswerer):
         return task.question_windows(row[0], ids(row[1]))
-    windower = task.windower()
-    return (windower.single if len(row) == 1 else windower.pair)(*map(ids, row))
+    return task.windower().cut(*map(ids, row))
 
 
 class Imitation(InMemory):
