@@ -17,7 +17,9 @@ heads.py         heads that skip the rows they don't read
 attention.py     attention on packed rows
 distances.py     what the distance between two tokens adds to their score
 buckets.py       the same in length buckets, for AMD processors with AVX-512
-graphs.py        CUDA graphs, for small batches on a GPU
+small.py         a small batch in one call, which is one of these two:
+graphs.py        a CUDA graph
+compiling.py     compiled code, with compile=True
 frozen.py        layers on frozen weights, in float32, bfloat16 or float16
 int8.py          a linear layer in 8 bits, keeping BERT's accuracy
 calibration.py   typical activations, found with no data

@@ -17,6 +17,34 @@ Kernel = Callable[[Tensor, Tensor, Tensor, Sentences, float, Distances | None], 
 # With gradients on a CPU, one masked call beats a call for each length up to this many tokens.
 MASKED_UP_TO = 96
 BAND = 128  # queries at a time, where a token looks only within a window
+# The score of a hidden key. With the lowest float, a GPU kernel may overflow on a row of padding.
+HIDDEN = -3e4
+
+
+class Rectangle(Sentences):
+    """Rows that keep their padding, [B × S, H]. Python never reads which of them are real."""
+
+    def __init__(self, real: Tensor) -> None:
+        super().__init__([], real.device)
+        self.real = real  # [B, S]
+
+    def positions(self, rows: int) -> Tensor:
+        return torch.arange(self.real.shape[1], device=self.device).repeat(self.real.shape[0])
+
+
+def padded(
+    query: Tensor, key: Tensor, value: Tensor, rows: Rectangle, distances: Distances | None
+) -> Tensor:
+    sentences, width = rows.real.shape
+
+    def mask() -> Tensor:
+        added = (
+            distances.added(width, rows.device, query.dtype) if distances else query.new_zeros(1)
+        )
+        return added.clamp(min=HIDDEN).where(rows.real[:, None, None], HIDDEN)
+
+    shared = rows.remember((distances, query.dtype), mask)  # [B, N or 1, S or 1, S]
+    return _rectangle((sentences, width), (query, key, value), 0.0, shared)
 
 
 def fused(
@@ -117,7 +145,7 @@ def variable_length(
     dropout: float,
     distances: Distances | None = None,
 ) -> Tensor:
-    """FlashAttention, which reads packed sentences as they are. Unverified: it needs a GPU."""
+    """FlashAttention, which reads packed sentences as they are."""
     from torch.nn.attention.varlen import varlen_attn
 
     has_filler = len(query) > rows.tokens  # which FlashAttention would leave uninitialised

@@ -5,6 +5,7 @@ It notices an edit that does not suit packed rows, and a kernel that is wrong on
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import product
 from typing import Any, NamedTuple
 
 import torch
@@ -16,7 +17,8 @@ from minibert.errors import first_line
 from minibert.heads import BertForMultipleChoice
 from minibert.model import BertLayer, BertModel
 from minibert.speed.calibration import random_batch
-from minibert.speed.graphs import RECORD_AT
+from minibert.speed.compiling import CompilerError
+from minibert.speed.graphs import RECORD_AT, Graphs
 from minibert.speed.heads import READ_THE_CHOSEN, reading
 from minibert.speed.packed import as_padding_mask, reads_distances
 from minibert.speed.tree import private_copy
@@ -42,7 +44,7 @@ class Probe(NamedTuple):
 
 
 class Check:
-    def __init__(self, model: BertPreTrainedModel, training: bool) -> None:
+    def __init__(self, model: BertPreTrainedModel, training: bool, small: bool) -> None:
         """Run the plain model. This raises if its BertModel cannot be called in the usual way."""
         self.training, self.device = training, model.device
         self.repeated_layers = _repeated_layers(model.base_model)
@@ -62,6 +64,11 @@ class Check:
         self._add(model, Probe("a long row", partial(_run_bert, long)))
         self.in_any_precision = list(self.expected)
         self._add(model, Probe("some positions", partial(_run_bert_at, ragged, chosen)))
+        if small:  # these reach the code for small batches, with every input and with the fewest
+            row = {name: x[1:2] for name, x in ragged.items()}
+            ids = {"input_ids": ragged["input_ids"][-1:]}
+            self._add(model, Probe("one sentence", partial(_run_bert, row)))
+            self._add(model, Probe("one sentence of ids", partial(_run_bert, ids)))
         self.covers_head = False
         if model is not bert:
             if isinstance(model, BertForMultipleChoice):
@@ -83,13 +90,18 @@ class Check:
         allowed = TOLERANCE[dtype]
         if self.device.type == "cuda" and torch.backends.cuda.matmul.fp32_precision == "tf32":
             allowed = max(allowed, TF32_TOLERANCE)
-        for probe in self.expected if dtype == torch.float32 else self.in_any_precision:
+        probes = self.expected if dtype == torch.float32 else self.in_any_precision
+        # The first call takes the packed path, and a later one a CUDA graph.
+        records = isinstance(getattr(candidate.base_model, "small_batches", None), Graphs)
+        for probe, calls in product(probes, (1, RECORD_AT) if records else (1,)):
             try:
-                found = self._results(candidate, probe)
+                found = self._results(candidate, probe, calls)
                 for what, error in _errors(found, self.expected[probe], dtype != torch.float32):
                     is_gradient = what.startswith("gradient")
                     if not error <= max(allowed, GRADIENT_TOLERANCE * is_gradient):  # or is NaN
                         return f"it changed the {what} on {probe.name} by {error:.1e}"
+            except CompilerError:
+                raise
             except Exception as error:  # edited code and broken kernels can raise anything
                 return f"on {probe.name} it raised {describe(error)}"
         return None
@@ -103,7 +115,7 @@ class Check:
                 probe = probe._replace(is_shallow=False)
                 self.expected[probe] = self._results(model, probe)
 
-    def _results(self, model: BertPreTrainedModel, probe: Probe) -> Results:
+    def _results(self, model: BertPreTrainedModel, probe: Probe, calls: int = 1) -> Results:
         model = private_copy(model, as_float32) if self.training else private_copy(model)
         model.train(probe.training).requires_grad_(probe.training)
         for module in model.modules():
@@ -116,7 +128,7 @@ class Check:
             torch.random.fork_rng(gpus, device_type=self.device.type),
             torch.set_grad_enabled(probe.training),
         ):
-            for _ in range(RECORD_AT if getattr(model.base_model, "graphs", None) else 1):
+            for _ in range(calls):
                 outputs = list(_tensors(probe.call(model)))
             results = {f"output {number}": x.detach() for number, x in enumerate(outputs)}
             if probe.training:
@@ -125,6 +137,27 @@ class Check:
                 draws = torch.rand(4, device="cpu"), torch.rand(4, device=self.device).cpu()
                 results["random numbers"] = torch.cat(draws)
         return results
+
+
+def compile_problem(bert: Any, dtype: torch.dtype) -> str | None:
+    """Compile a finished model's `OneSentence`. The search has checked it before compiling."""
+    lengths = [min(each, bert.config.longest_input) for each in (3, 70)]
+    batches = [random_batch(bert, torch.ones(1, each, dtype=torch.long)) for each in lengths]
+
+    def results() -> Results:
+        outputs = _tensors([bert(**batch) for batch in batches])
+        return {f"output {number}": x for number, x in enumerate(outputs)}
+
+    expected, bert.small_batches.compiles = results(), True
+    try:
+        for _, difference in _errors(results(), expected, dtype != torch.float32):
+            if not difference <= TOLERANCE[dtype]:
+                return f"it changed the output by {difference:.1e}"
+    except CompilerError:
+        raise
+    except Exception as error:  # edited code may not be traceable
+        return f"it raised {describe(error)}"
+    return None
 
 
 def as_float32(x: Tensor) -> Tensor:

@@ -23,14 +23,13 @@ class Distances(NamedTuple):
         """[N or 1, width, width], to add to the scores. None if it would be all zeros."""
         if self.bias is None and self.window is not None and width <= self.window + 1:
             return None
+        return rows.remember((self, width, dtype), lambda: self.added(width, rows.device, dtype))
 
-        def compute() -> Tensor:
-            places = torch.arange(width, device=rows.device)
-            distances = places - places[:, None]
-            added = self.bias(distances) if self.bias else distances.new_zeros(1, width, width)
-            added = added.to(dtype, memory_format=torch.contiguous_format)
-            if self.window is None:
-                return added
-            return added.masked_fill(distances.abs() > self.window, torch.finfo(dtype).min)
-
-        return rows.remember((self, width, dtype), compute)
+    def added(self, width: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+        places = torch.arange(width, device=device)
+        distances = places - places[:, None]
+        added = self.bias(distances) if self.bias else distances.new_zeros(1, width, width)
+        added = added.to(dtype, memory_format=torch.contiguous_format)
+        if self.window is None:
+            return added
+        return added.masked_fill(distances.abs() > self.window, torch.finfo(dtype).min)

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from minibert.errors import InputError
 from minibert.speed import onednn
+from minibert.speed.compiling import run_compiled
 from minibert.speed.replacement import Replacement
 from minibert.speed.shapes import on_a_rung
 
@@ -67,6 +68,15 @@ class FrozenWeight:
             x = x.to(self.dtype)
         if self.is_prepacked:
             return onednn.linear(x, self.tensor, bias, gelu)
+        if (
+            gelu
+            and x.is_cuda
+            and self.dtype == torch.bfloat16
+            and x.dim() == 2
+            and bias is not None
+        ):
+            # cuBLAS applies tanh's GELU in the same pass. It differs by less than bfloat16 rounds.
+            return torch._addmm_activation(bias, x, self.tensor.T, use_gelu=True)
         y = functional.linear(x, self.tensor, bias)
         return functional.gelu(y) if gelu else y
 
@@ -117,9 +127,9 @@ class AddAndNorm(Frozen):
 
     def __init__(self, dense: nn.Module, norm: nn.LayerNorm) -> None:
         super().__init__(norm.weight.device)
-        self.dense, self.shape, self.eps = dense, norm.normalized_shape, norm.eps
+        self.dense, self.eps = dense, norm.eps
         self.scale_and_shift = [x if x is None else x.clone() for x in (norm.weight, norm.bias)]
-        self.is_half = False
+        self.is_half = self.is_compiled = False
 
     def use_float16(self) -> "AddAndNorm":
         """Keep the residual stream in float16, which halves what a GPU must read and write."""
@@ -127,12 +137,23 @@ class AddAndNorm(Frozen):
         self.is_half = True
         return self
 
+    def use_compiler(self) -> "AddAndNorm":
+        """One kernel for both steps, so that a GPU does not write the sum and read it again."""
+        self.is_compiled = all(x is not None for x in self.scale_and_shift)
+        return self
+
     def forward(self, hidden_states: Tensor, input_tensor: Tensor) -> Tensor:
-        total = input_tensor + self.dense(hidden_states)
+        found = self.dense(hidden_states)
+        if self.is_half:
+            found, input_tensor = found.half(), input_tensor.half()
         scale, shift = self.scale_and_shift
-        return torch.layer_norm(
-            total.half() if self.is_half else total, self.shape, scale, shift, self.eps
-        )
+        if self.is_compiled and found.dim() == 2 and not found.requires_grad and found.numel():
+            return run_compiled(_add_and_norm, [found, input_tensor, scale, shift], self.eps)
+        return _add_and_norm(found, input_tensor, scale, shift, self.eps)
+
+
+def _add_and_norm(found: Tensor, residual: Tensor, scale: Any, shift: Any, eps: float) -> Tensor:
+    return torch.layer_norm(residual + found, found.shape[-1:], scale, shift, eps)
 
 
 class _NoGradient(torch.autograd.Function):

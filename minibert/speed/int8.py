@@ -19,6 +19,7 @@ from torch.nn import functional
 
 from minibert.speed import onednn
 from minibert.speed.frozen import FrozenLinear, FrozenWeight
+from minibert.speed.shapes import is_traced
 
 BLOCK = 32  # channels rotated together: 16 loses accuracy, and 64 only costs time
 
@@ -56,7 +57,7 @@ class Int8Linear(FrozenLinear):
         x = _rotated(x.float() if self.smoothing is None else x * self.smoothing, self.rotation)
         weight, bias = self.matrix.tensor, self.bias
         if self.matrix.is_prepacked:
-            levels, step, lowest = onednn.quantize_rows(x)
+            levels, step, lowest = (_quantize_traced if is_traced(x) else onednn.quantize_rows)(x)
             y = onednn.int8_linear(levels, weight, self.weight_steps, self.weight_zeros)
         else:  # the same rounded numbers, multiplied as floats
             levels, step, lowest = quantize_rows(x)
@@ -72,6 +73,12 @@ def quantize_rows(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     lowest, highest = x.aminmax(dim=1, keepdim=True)
     span = highest - lowest
     return ((x - lowest) * (255 / (span + 1e-8))).round(), span / 255, lowest
+
+
+def _quantize_traced(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The compiler makes one kernel of the public operators, and cannot trace the private one."""
+    levels, step, lowest = quantize_rows(x)
+    return functional.pad(levels.to(torch.uint8), (0, onednn.ROW_TRAILER)), step, lowest
 
 
 def _hadamard(channels: int, device: torch.device) -> FrozenWeight:

@@ -16,10 +16,10 @@ from minibert.packing import Packing, Sentences
 from minibert.speed import attention
 from minibert.speed.distances import Distances
 from minibert.speed.frozen import linear_from
-from minibert.speed.graphs import GraphCache
 from minibert.speed.heads import Reads, rows_read, take_reads
 from minibert.speed.replacement import Replacement
 from minibert.speed.shapes import chunks, with_filler
+from minibert.speed.small import SmallBatches
 
 ONE_CHUNK_UP_TO = 256  # tokens. Above this, cutting a batch can save more filler than it costs
 
@@ -39,7 +39,7 @@ class PackedSelfAttention(Replacement, BertSelfAttention):
             return super().attend(*inputs, mask)  # type: ignore[call-arg]
         if hasattr(type(self), "rotate"):
             own: Any = self
-            angles = mask.remember(own.theta, lambda: own.angles(mask.positions(len(query))))
+            angles = mask.remember(own.theta, lambda: own.angles(mask.positions(query.shape[0])))
             query, key = own.rotate(query, *angles), own.rotate(key, *angles)
             value = value.contiguous()  # a kernel takes three that are laid out alike
         q, k, v = (x.to(self.dtype).unflatten(1, (-1, self.head_size)) for x in (query, key, value))
@@ -47,6 +47,8 @@ class PackedSelfAttention(Replacement, BertSelfAttention):
 
     def run_kernel(self, q: Tensor, k: Tensor, v: Tensor, rows: Sentences) -> tuple[Tensor, None]:
         """[T, N, D] each -> [T, H]"""
+        if isinstance(rows, attention.Rectangle):
+            return attention.padded(q, k, v, rows, Distances.of(self)).flatten(1), None
         dropout = self.dropout.p if self.dropout.training else 0.0
         return self.kernel(q, k, v, rows, dropout, Distances.of(self)).flatten(1), None
 
@@ -136,7 +138,7 @@ class PackedBertModel(Replacement, BertModel):
         self.uses_onednn = uses_onednn
         self.skips_unread_rows, self.reads_distances = False, reads_distances(self)
         self.has_berts_encoder = type(self.encoder) is BertEncoder
-        self.graphs: GraphCache | None = None
+        self.small_batches: SmallBatches | None = None
 
     def forward(
         self,
@@ -150,6 +152,13 @@ class PackedBertModel(Replacement, BertModel):
         wanted = Requested(self, **options)
         is_observed = wanted.attentions or wanted.hidden_states or self.is_observed()
         reads = "all" if torch.compiler.is_compiling() else take_reads()
+        if self.small_batches and not is_observed and position_ids is inputs_embeds is None:
+            hidden = self.small_batches(self, input_ids, attention_mask, token_type_ids)
+            if hidden is not None:
+                real = (
+                    hidden.new_ones(hidden.shape[:2]) if attention_mask is None else attention_mask
+                )
+                return wanted.form(EncoderOutput(hidden, pool(self.pooler, hidden, real.bool())))
         if is_observed or not self._can_pack(attention_mask):
             given = input_ids, attention_mask, token_type_ids, position_ids, inputs_embeds
             return super().forward(*given, **options)  # each layer still packs, if it may
@@ -192,8 +201,6 @@ class PackedBertModel(Replacement, BertModel):
     def _encode(self, hidden: Tensor, packing: Packing, reads: Reads) -> Tensor:
         if not len(hidden):
             return hidden.new_zeros(0, self.config.hidden_size)
-        if self.graphs is not None and not hidden.requires_grad and self.graphs.wants(packing):
-            return self.graphs.run(self._run_layers, hidden, packing)
         is_read = rows_read(reads, packing) if self.skips_unread_rows else None  # [T]
         whole_up_to = ONE_CHUNK_UP_TO if self.uses_onednn else self.chunk_tokens or 0
         if self.chunk_tokens is None or len(hidden) <= whole_up_to:
@@ -207,10 +214,10 @@ class PackedBertModel(Replacement, BertModel):
     def _run_chunk(self, hidden: Tensor, rows: Sentences, is_read: Tensor | None) -> Tensor:
         """Filler is added once here, so that no linear layer has to."""
         if hidden.is_cpu and (self.uses_onednn or torch.is_autocast_enabled("cpu")):
-            return self._run_layers(with_filler(hidden), rows, is_read)[: len(hidden)]
-        return self._run_layers(hidden, rows, is_read)
+            return self.run_layers(with_filler(hidden), rows, is_read)[: len(hidden)]
+        return self.run_layers(hidden, rows, is_read)
 
-    def _run_layers(self, hidden: Tensor, rows: Sentences, is_read: Tensor | None = None) -> Tensor:
+    def run_layers(self, hidden: Tensor, rows: Sentences, is_read: Tensor | None = None) -> Tensor:
         if not self.has_berts_encoder:
             return self.encoder(hidden, rows).last_hidden_state
         *layers, last = self.encoder.layer

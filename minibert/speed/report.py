@@ -25,6 +25,11 @@ class Optimizations:
     applied: list[Change]
     skipped: list[Change]
 
+    def undo(self, step: str, problem: str) -> None:
+        for change in [each for each in self.applied if each.step == step]:
+            self.applied.remove(change)
+            self.skipped.append(change._replace(reason=f"undone, because {problem}"))
+
     def __repr__(self) -> str:
         sections = {"Applied": self.applied, "Not applied": self.skipped}
         return "\n".join(f"{title}:\n{_table(each)}" for title, each in sections.items() if each)

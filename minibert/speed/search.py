@@ -13,7 +13,8 @@ from minibert.base.ours import is_ours
 from minibert.base.pretrained import BertPreTrainedModel, Model
 from minibert.errors import InputError
 from minibert.model import BertModel
-from minibert.speed.check import Check, as_float32, describe
+from minibert.speed.check import Check, as_float32, compile_problem, describe
+from minibert.speed.compiling import OneSentence
 from minibert.speed.frozen import Frozen
 from minibert.speed.replacement import Replacement
 from minibert.speed.report import Change, Optimizations, in_every_layer
@@ -28,7 +29,9 @@ ALLOCATOR_HINT_BYTES = 31 << 20
 Key = tuple[str, str]  # a step and a place, in all layers at once: the unit that is undone
 
 
-def optimize(model: Model, precision: str = "float32", *, training: bool = False) -> Model:
+def optimize(
+    model: Model, precision: str = "float32", *, training: bool = False, compile: bool = False
+) -> Model:
     """A faster model with the same call and the same answers. `model` is left as it was.
 
     By default it is an independent copy for inference. The precision is that of the layers' matrix
@@ -37,15 +40,29 @@ def optimize(model: Model, precision: str = "float32", *, training: bool = False
 
     With `training=True` it is a twin that shares the parameters of `model`.
 
+    With `compile=True` it takes longer to make and needs a C++ compiler. It is then faster on one
+    short sentence, and on a GPU on any batch.
+
     The result's `optimizations` lists what was applied, what was not, and why.
     """
-    fast = optimize_sharing(model, precision, training)
-    return fast if training else _watching(copy_tree(fast, torch.clone))
+    fast = optimize_sharing(model, precision, training, compile)
+    if training:
+        return fast
+    fast = _watching(copy_tree(fast, torch.clone))
+    bert: Any = fast.base_model
+    if isinstance(getattr(bert, "small_batches", None), OneSentence):
+        with torch.no_grad():
+            if problem := compile_problem(bert, getattr(torch, precision)):
+                bert.small_batches = None
+                bert.optimizations.undo("compile", problem)
+    return fast
 
 
-def optimize_sharing(model: Model, precision: str, training: bool = False) -> Model:
+def optimize_sharing(
+    model: Model, precision: str, training: bool = False, compile: bool = False
+) -> Model:
     """optimize(), but the weights that it does not freeze stay shared with `model`."""
-    _check_arguments(model, precision, training)
+    _check_arguments(model, precision, training, compile)
     # First, or the block would come from a hole that the search left, and teach glibc nothing.
     torch.empty(ALLOCATOR_HINT_BYTES, dtype=torch.uint8, device="cpu")  # its pages stay untouched
     with (
@@ -60,7 +77,7 @@ def optimize_sharing(model: Model, precision: str, training: bool = False) -> Mo
             model.eval()
             config = copy.deepcopy(model.config)
             model.config = model.base_model.config = config
-        fast, applied, skipped = _search(model, Steps(model, precision, training))
+        fast, applied, skipped = _search(model, Steps(model, precision, training, compile))
     bert = fast.base_model
     if not training:  # first, so that it refuses before anything has changed
         bert._modules = {"frozen": Frozen(model.device), **bert._modules}
@@ -84,7 +101,7 @@ def optimizations_of(model: BertPreTrainedModel) -> Optimizations | None:
     return getattr(model.base_model, "optimizations", None)
 
 
-def _check_arguments(model: Any, precision: str, training: bool) -> None:
+def _check_arguments(model: Any, precision: str, training: bool, compile: bool) -> None:
     if not (isinstance(model, BertPreTrainedModel) and isinstance(model.base_model, BertModel)):
         raise InputError(
             f"optimize() takes a minibert model, not a {type(model).__name__}; "
@@ -95,11 +112,13 @@ def _check_arguments(model: Any, precision: str, training: bool) -> None:
     check_precision(precision, model.device)
     if training and precision != "float32":
         raise InputError(f"a twin cannot be trained in {precision}; use torch.autocast around it")
+    if training and compile:
+        raise InputError("compile=True is for inference; leave it out for a twin")
 
 
 def _search(model: Model, steps: Steps) -> tuple[Model, list[Change], list[Change]]:
     try:
-        check = Check(model, steps.training)
+        check = Check(model, steps.training, steps.takes_small_batches)
     except Exception as error:  # a user's model can raise anything
         reason = f"nothing can be checked, because the plain model raised {describe(error)}"
         return copy_tree(model), [], [Change("every step", "", reason)]

@@ -16,8 +16,13 @@ RUNGS = 8  # from one power of two to the next. The filler is then 4% of the row
 CHUNK_COST = 48  # running one more chunk takes as long as this many rows
 
 
-def rounded(rows: int) -> int:
-    return rows + -rows % max((1 << rows.bit_length()) // (2 * RUNGS), 4)
+def rounded(rows: int, rungs: int = RUNGS, least_step: int = 4) -> int:
+    return rows + -rows % max((1 << rows.bit_length()) // (2 * rungs), least_step)
+
+
+def is_traced(x: Tensor) -> bool:
+    """Whether compiling.py is tracing. The number of rows is then a symbol, for any rung."""
+    return isinstance(x.shape[0], torch.SymInt)
 
 
 def with_filler(x: Tensor) -> Tensor:
@@ -28,7 +33,7 @@ def with_filler(x: Tensor) -> Tensor:
 
 def on_a_rung(linear: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """`linear(x)` for an x of [..., K], computed on a number of rows that is on the ladder."""
-    if x.dim() == 2 and rounded(x.shape[0]) == x.shape[0]:
+    if is_traced(x) or (x.dim() == 2 and rounded(x.shape[0]) == x.shape[0]):
         return linear(x)
     rows = x.reshape(-1, x.shape[-1])
     y = linear(with_filler(rows))

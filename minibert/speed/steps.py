@@ -1,5 +1,6 @@
 """The steps that optimize() tries, in order. Each replaces the modules of one class."""
 
+import copy
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -10,10 +11,10 @@ from torch import Tensor, nn
 from minibert import model as plain
 from minibert.base.pretrained import BertPreTrainedModel
 from minibert.heads import BertLMPredictionHead
-from minibert.speed import attention, buckets, heads, onednn
+from minibert.speed import attention, buckets, graphs, heads, onednn
 from minibert.speed.calibration import too_sensitive_for_int8, typical_inputs
+from minibert.speed.compiling import OneSentence
 from minibert.speed.frozen import AddAndNorm, FrozenLinear, LinearGelu, linear_from
-from minibert.speed.graphs import GraphCache
 from minibert.speed.heads import PackedHead
 from minibert.speed.int8 import Int8Linear
 from minibert.speed.packed import (
@@ -22,6 +23,7 @@ from minibert.speed.packed import (
     PackedLayer,
     PackedSelfAttention,
 )
+from minibert.speed.small import SmallBatches
 from minibert.speed.stock import is_edited
 from minibert.speed.trainable import Dropout16, OneDnnLinear
 
@@ -29,6 +31,8 @@ from minibert.speed.trainable import Dropout16, OneDnnLinear
 # multiplications, the calls hardly count.
 CPU_CHUNK = {torch.float32: 1024, torch.bfloat16: 2048, torch.int8: 2048}
 GPU_CHUNK = 65536
+# Tokens, with padding, up to which a GPU waits for Python. In float32 it multiplies far slower.
+GRAPH_TOKENS = {torch.float32: 512, torch.float16: 4096, torch.bfloat16: 4096}
 # Values in a chunk's [T, I] on a CPU: 24 MB. glibc reuses no block over 32 MB, so each layer would
 # fault its pages in anew.
 WIDEST_ACTIVATION = 6 << 20
@@ -70,9 +74,12 @@ class Unsuitable(Exception):
 
 
 class Steps:
-    def __init__(self, model: BertPreTrainedModel, precision: str, training: bool) -> None:
+    def __init__(
+        self, model: BertPreTrainedModel, precision: str, training: bool, compile: bool
+    ) -> None:
         self.model, self.config, self.device = model, model.config, model.device
-        self.precision, self.training = precision, training
+        self.precision, self.training, self.compile = precision, training, compile
+        self.takes_small_batches = not training and (compile or graphs.can_record(self.device))
         self.dtype = self.attention_dtype = getattr(torch, precision)
         if self.dtype == torch.int8:
             has_bfloat16 = onednn.takes(self.device, torch.bfloat16)
@@ -121,9 +128,14 @@ class Steps:
             yield in_attention(
                 "FlashAttention", replace=_with_kernel(attention.variable_length), rounds=True
             )
-            yield Step(
-                "CUDA graphs", (PackedBertModel,), _record_graphs, rounds=True, takes_relatives=True
-            )
+        in_one_call = partial(Step, kinds=(PackedBertModel,), takes_relatives=True)
+        if graphs.can_record(self.device):
+            if self.compile:
+                yield Step("compile", (AddAndNorm,), lambda x, _: x.use_compiler(), rounds=True)
+            recorded = graphs.Graphs(self.device, GRAPH_TOKENS[dtype])
+            yield in_one_call("CUDA graphs", replace=_with_small_batches(recorded))
+        elif self.compile:
+            yield in_one_call("compile", replace=_with_small_batches(OneSentence()))
 
     def pack_layer(self, layer: plain.BertLayer, site: Site) -> nn.Module:
         _require_unedited(
@@ -253,9 +265,9 @@ def _with_kernel(kernel: attention.Kernel) -> Callable[[PackedSelfAttention, Sit
     return replace
 
 
-def _record_graphs(bert: PackedBertModel, site: Site) -> nn.Module:
-    kernels = {x.kernel for x in bert.modules() if isinstance(x, PackedSelfAttention)}
-    if kernels != {attention.variable_length} or bert.reads_distances:
-        raise Unsuitable("not every layer uses FlashAttention")
-    bert.graphs = GraphCache(bert.config.max_position_embeddings)
-    return bert
+def _with_small_batches(small: SmallBatches) -> Callable[[PackedBertModel, Site], nn.Module]:
+    def replace(bert: PackedBertModel, site: Site) -> nn.Module:
+        bert.small_batches = copy.copy(small)
+        return bert
+
+    return replace

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from minibert.base.pretrained import BertPreTrainedModel
-from minibert.speed.graphs import GraphCache
+from minibert.speed.small import SmallBatches
 from minibert.speed.stock import hooks_of
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -48,7 +48,7 @@ def _copied(value: Any, copies: dict[int, Any]) -> Any:
         return kind({key: _copied(x, copies) for key, x in value.items()}) if value else kind()
     if kind in (list, tuple, set):
         return kind(_copied(x, copies) for x in value)
-    if kind in (defaultdict, Counter, deque, GraphCache):
+    if kind in (defaultdict, Counter, deque) or isinstance(value, SmallBatches):
         return copy.copy(value)
     return _rebound(value, copies)
 

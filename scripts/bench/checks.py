@@ -8,7 +8,6 @@ import torch
 
 from bench.race import print_table
 from minibert import BertConfig, BertModel, optimize
-from minibert.speed.attention import has_variable_length
 from minibert.speed.check import describe
 
 # Few tokens, which a GPU replays as graphs; over 128 and 512 in a row; and too many for a graph
@@ -39,17 +38,16 @@ def require_every_step(fast):
         raise RuntimeError(f"{skipped[0].step} was left out: {skipped[0].reason}")
 
 
-def inference(device, precision):
+def inference(device, precision, compile=False):
     """Each batch four times, so that graphs are recorded and replayed, and from two threads."""
     exact, model = new_model().double(), new_model().to(device)
     if precision:
-        require_every_step(model := optimize(model, precision))
+        require_every_step(model := optimize(model, precision, compile=compile))
     run = torch.no_grad()(lambda lengths: model(**new_batch(lengths, device))[0])
     with ThreadPoolExecutor(2) as pool:
         found = [*map(run, LENGTHS * 3), *pool.map(run, LENGTHS)]
-    if has_variable_length(torch.device(device), getattr(torch, precision or "float32"), 64):
-        # The step for graphs is applied only if every layer has FlashAttention.
-        assert model.graphs.graphs, "no CUDA graph was recorded"
+    if precision and model.device.type == "cuda":
+        assert model.small_batches.replays, "no CUDA graph was recorded"
     with torch.no_grad():
         expected = [exact(**new_batch(lengths, "cpu"))[0] for lengths in LENGTHS]
     return torch.stack(list(map(error, found, expected * 4))).max()
@@ -80,6 +78,9 @@ def checks(device):
     for precision, bound in BOUNDS.items():
         if precision != "float16" or device != "cpu":
             yield f"optimize, {precision}", partial(inference, device, precision), bound
+    for precision in ("float16", "bfloat16") if device != "cpu" else ():
+        measure = partial(inference, device, precision, compile=True)
+        yield f"optimize, {precision}, compiled", measure, BOUNDS[precision]
     yield "the twin's gradients, float32", partial(training, device, "float32"), 1e-4
     yield "the twin's gradients, bfloat16", partial(training, device, "bfloat16"), 0.1
 

@@ -58,7 +58,7 @@ def best_sorted(rows, device, *how):
     return [attempt(rows, size, False, *how) for size in {min(n, len(rows)) for n in sizes or [1]}]
 
 
-def in_torch(library, name, precision, batching, device):
+def in_torch(library, name, precision, batching, device, compile=False):
     """With no precision, it is the library's float32 model with attention written out."""
     import torch
 
@@ -71,7 +71,7 @@ def in_torch(library, name, precision, batching, device):
         model = transformers.AutoModel.from_pretrained(name, **options).to(device)
     else:
         model = minibert.AutoModel.from_pretrained(name).to(device)
-        model = minibert.optimize(model, precision) if precision else model
+        model = minibert.optimize(model, precision, compile=compile) if precision else model
 
     @torch.inference_mode()
     def call(batch):
@@ -230,10 +230,9 @@ def race_models(title, name, workloads, settings):
 
     on_cpu = settings.device == "cpu"
 
-    def torch_contestant(label, library, precision, batching):
-        return Contestant(
-            label, library, partial(in_torch, library, name, precision, batching, settings.device)
-        )
+    def torch_contestant(label, library, precision, batching, compile=False):
+        load = partial(in_torch, library, name, precision, batching, settings.device, compile)
+        return Contestant(label, library, load)
 
     half = "bfloat16" if on_cpu else "float16"
     contestants = [
@@ -263,9 +262,9 @@ def race_models(title, name, workloads, settings):
             torch_contestant("**minibert** plain, file order", "minibert", None, "in order")
         )
         for precision in ("float32", half, "int8" if on_cpu else "bfloat16"):
-            contestants.append(
-                torch_contestant(f"**minibert** {precision}", "minibert", precision, "whole")
-            )
+            for compile in (False, True):
+                label = f"**minibert** {precision}" + ", compiled" * compile
+                contestants.append(torch_contestant(label, "minibert", precision, "whole", compile))
         for precision in ("float32", "bfloat16", "int8"):
             if on_cpu and onednn.suits(getattr(torch, precision)):
                 load = partial(bare_multiplications, name, precision)
@@ -273,7 +272,7 @@ def race_models(title, name, workloads, settings):
         # Two races, because all these processes together would need over 24 GB.
         race(title, [c for c in contestants if c.needs != "nncf"], workloads, settings)
         if with_nncf := [c for c in contestants if c.needs == "nncf"]:
-            ours = [c for c in contestants if c.name == "**minibert** int8"]
+            ours = [c for c in contestants if c.name.startswith("**minibert** int8")]
             race(f"{title}, against NNCF", contestants[:1] + with_nncf + ours, workloads, settings)
 
 

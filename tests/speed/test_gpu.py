@@ -1,12 +1,15 @@
 """The GPU path: with a stand-in for CUDA anywhere, and for real where there is a GPU."""
 
-from itertools import pairwise
+import copy
+import pickle
+from collections import defaultdict
+from itertools import pairwise, product
 
 import pytest
 import torch
 from bench import checks
-from hypothesis import assume, given, strategies as st
 from support import (
+    RELATIVES,
     applied,
     assert_threads_agree,
     gap,
@@ -16,8 +19,7 @@ from support import (
 )
 from torch.nn import functional
 
-from minibert import optimize
-from minibert.packing import Packing
+from minibert import InputError, optimize
 from minibert.speed import attention, graphs, search, steps
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -34,31 +36,109 @@ def varlen(query, key, value, starts, _, longest, __):
     return context
 
 
-def record(compute, device, shared):
-    output = compute()
-    return lambda: output.copy_(compute())
+class Recorder:
+    def __init__(self, device, most_tokens):
+        pass
+
+    def record(self, encode, example):
+        def replay(inputs):
+            assert inputs.shape == example.shape
+            return encode(inputs)
+
+        return replay
 
 
 @pytest.fixture
 def stand_in(monkeypatch, no_grad):
-    """All of the GPU path but CUDA itself: sizes, filler rows, and the shared buffers."""
+    """All of the GPU path but CUDA itself."""
     monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", varlen)
     monkeypatch.setattr(attention, "has_variable_length", lambda *_: True)
-    monkeypatch.setattr(graphs, "record", record)
-    monkeypatch.setattr(graphs, "wait_for", lambda device: None)
+    monkeypatch.setattr(graphs, "can_record", lambda device: True)
+    monkeypatch.setattr(graphs, "Recorder", Recorder)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
+def device(request, no_grad):
+    if request.param == "cpu":
+        request.getfixturevalue("stand_in")
+    return request.param
+
+
+def on(device, batch):
+    return {name: x.to(device) for name, x in batch.items()}
+
+
+def recorded(model, batch):
+    fast = optimize(model)
+    for _ in range(graphs.RECORD_AT):
+        fast(**batch)
+    assert fast.small_batches.replays
+    return fast
 
 
 def assert_same_answers(fast, model, bound=1e-5):
-    kept = [fast(**batch)[0] for batch in BATCHES]
-    assert max(gap(a, model(**b)[0]) for a, b in zip(kept, BATCHES, strict=True)) < bound
+    batches = [on(model.device, batch) for batch in BATCHES]
+    kept = [fast(**batch) for batch in batches]
+    for found, batch in zip(kept, batches, strict=True):
+        assert max(map(gap, found, model(**batch))) < bound
 
 
-def test_graph_buffers(stand_in):
-    model = tiny_model()
+@pytest.mark.parametrize("family", ["Bert", *RELATIVES])
+def test_graphs_give_the_same_answers(device, family):
+    model = tiny_model(f"{family}Model").to(device)
     fast = optimize(model)
     assert_same_answers(fast, model)
-    assert fast.graphs.graphs.keys() == {(64, 9), (32, 9), (32, 2)}
-    assert_threads_agree(fast)
+    assert fast.small_batches.replays.keys() == {(3, 16), (2, 32), (1, 16), (3, 32)}
+    assert_threads_agree(fast, device)
+    for duplicate in (copy.deepcopy(fast), pickle.loads(pickle.dumps(fast))):
+        assert_same_answers(duplicate, model)
+
+
+@pytest.mark.parametrize("mode", [torch.inference_mode, torch.enable_grad])
+def test_a_graph_serves_any_mode_and_any_mask(device, mode):
+    model, batch = tiny_model("MPNetModel").to(device), on(device, BATCHES[0])
+    with mode(), torch.autocast(device, torch.bfloat16):
+        fast = recorded(model, batch)
+    batch["attention_mask"] = batch["attention_mask"].float()
+    batch["attention_mask"][2, [0, 5]] = 0
+    assert gap(fast(**batch)[0], model(**batch)[0]) < 1e-5
+
+
+def test_bad_input_never_reaches_a_graph(device):
+    batch = on(device, BATCHES[0])
+    fast = recorded(tiny_model().to(device), batch)
+    for name in batch:
+        with pytest.raises(InputError, match=f"{name} holds 9999"):
+            fast(**batch | {name: batch[name] * 0 + 9999})
+    with pytest.raises(InputError, match="attention_mask has shape"):
+        fast(**batch | {"attention_mask": batch["attention_mask"][:, 1:]})
+
+
+def test_a_graph_follows_later_changes_to_the_embeddings(device):
+    model, batch = tiny_model().to(device), on(device, BATCHES[0])
+    fast = recorded(model, batch)
+    for change in (
+        lambda words: words.weight.mul_(2),
+        lambda words: setattr(words, "weight", torch.nn.Parameter(-words.weight, False)),
+    ):
+        for each in (model, fast):
+            change(each.get_input_embeddings())
+        assert gap(fast(**batch)[0], model(**batch)[0]) < 1e-5
+    fast = recorded(model, batch)
+    fast.get_input_embeddings().requires_grad_()
+    with torch.enable_grad(), pytest.raises(InputError, match="optimised for inference"):
+        fast(**batch)[0].sum().backward()
+
+
+def test_graphs_have_few_shapes_and_little_padding():
+    cache, shapes = graphs.Graphs(torch.device("cpu"), 4096), set()
+    for sentences, length in product(range(1, 300), range(1, 513, 3)):
+        cache.seen = defaultdict(lambda: graphs.RECORD_AT)
+        if shape := cache.shape_for(sentences, length, 500):
+            assert sentences <= shape[0] < 1.5 * sentences
+            assert length <= shape[1] <= min(1.5 * length + 15, 500)
+            shapes.add(shape)
+    assert 50 < len(shapes) <= 110
 
 
 def test_float16_residuals(stand_in, monkeypatch):
@@ -77,8 +157,8 @@ def test_float16_residuals(stand_in, monkeypatch):
     [
         ("torch.nn.attention.varlen.varlen_attn", lambda q, k, v, *_: v, "FlashAttention"),
         ("torch.nn.attention.varlen.varlen_attn", lambda q, *_: q * torch.nan, "FlashAttention"),
-        ("minibert.speed.graphs.record", lambda *_: 1 / 0, "CUDA graphs"),
-        ("minibert.speed.graphs.record", lambda run, *_: run().clone, "CUDA graphs"),
+        (f"{__name__}.Recorder.record", lambda *_: 1 / 0, "CUDA graphs"),
+        (f"{__name__}.Recorder.record", lambda _, run, x: lambda y: run(x) * 0, "CUDA graphs"),
     ],
     ids=["wrong attention", "NaN", "recording fails", "replaying does nothing"],
 )
@@ -89,22 +169,6 @@ def test_a_broken_kernel_is_undone(stand_in, monkeypatch, target, broken, step):
     assert step not in applied(fast) and "skip padding" in applied(fast)
     assert "undone" in next(x.reason for x in fast.optimizations.skipped if x.step == step)
     assert_same_answers(fast, model)
-
-
-@given(
-    lengths=st.lists(st.integers(1, 600), min_size=1, max_size=70),
-    longest=st.sampled_from([1, 7, 64, 512, 8192]),
-)
-def test_a_graph_has_no_empty_sentence_and_no_row_left_over(lengths, longest):
-    packing = Packing(random_batch([min(x, longest) for x in lengths])["attention_mask"].bool())
-    size = graphs.GraphCache(longest)._size(packing)
-    assume(size)
-    fixed = graphs.FixedSentences(*size, longest, packing.device)
-    fixed.take(packing)
-    found = fixed.boundaries.diff().tolist()
-    assert found[: len(lengths)] == packing.lengths
-    assert (sum(found), len(found)) == size
-    assert 1 <= min(found) <= max(found) <= fixed.lengths[0]
 
 
 @pytest.mark.parametrize("name", ["BertModel", "MPNetModel", "ModernBertModel"])
