@@ -1,4 +1,4 @@
-"""Time minibert against each installed peer, and print the tables of docs/speed.md.
+"""Time minibert against each installed peer, and print the tables of docs/benchmark.md.
 
     python scripts/benchmark.py DATA [--suites model tasks ...]
 
@@ -13,13 +13,24 @@ import platform
 from importlib import metadata
 from pathlib import Path
 
-from bench import accuracy, family, memory, models, processes, tasks, tokenizing, training
+from bench import (
+    accuracy,
+    distilled,
+    family,
+    memory,
+    models,
+    processes,
+    tasks,
+    tokenizing,
+    training,
+)
 from bench.race import Settings
 from bench.texts import Texts
 
 SUITES = {
     "model": models.bert_base,
     "minilm": models.minilm,
+    "distilled": distilled.suite,
     "accuracy": accuracy.suite,
     "tasks": tasks.suite,
     "tokenizer": tokenizing.suite,
@@ -50,6 +61,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
     parser.add_argument("--device", default="cpu", help="for the suites of the model call")
+    parser.add_argument("--student", help="a folder, to save the distilled suite 15 minutes")
     args = parser.parse_args()
     if args.suites and not args.data:
         parser.error("--suites needs DATA")
@@ -62,7 +74,7 @@ def main() -> None:
         f"{d.name} {d.version}" for d in metadata.distributions() if d.name in LIBRARIES
     )
     print(f"{platform.machine()}, {args.threads} threads; {', '.join(versions)}")
-    settings = Settings(args.rounds, args.threads, args.device, args.only)
+    settings = Settings(args.rounds, args.threads, args.device, args.only, args.student)
     if not args.data:
         from bench import checks  # not above, or every worker would import torch
 

@@ -58,7 +58,7 @@ def best_sorted(rows, device, *how):
     return [attempt(rows, size, False, *how) for size in {min(n, len(rows)) for n in sizes or [1]}]
 
 
-def in_torch(library, name, precision, batching, device, compile=False):
+def in_torch(library, name, precision, batching, device, compile=False, auto="AutoModel"):
     """With no precision, it is the library's float32 model with attention written out."""
     import torch
 
@@ -68,14 +68,14 @@ def in_torch(library, name, precision, batching, device, compile=False):
         options = (
             {"dtype": getattr(torch, precision)} if precision else {"attn_implementation": "eager"}
         )
-        model = transformers.AutoModel.from_pretrained(name, **options).to(device)
+        model = getattr(transformers, auto).from_pretrained(name, **options).to(device)
     else:
-        model = minibert.AutoModel.from_pretrained(name).to(device)
+        model = getattr(minibert, auto).from_pretrained(name).to(device)
         model = minibert.optimize(model, precision, compile=compile) if precision else model
 
     @torch.inference_mode()
     def call(batch):
-        hidden = model(**batch).last_hidden_state
+        hidden = model(**batch)[0]
         if hidden.is_cuda:
             torch.cuda.synchronize(device)
         return hidden
@@ -150,27 +150,27 @@ def compress(folder, calibration_rows):
         openvino.save_model(model, folder / f"{method}.xml", compress_to_fp16=False)
 
 
-def export(name, folder, calibration_rows):
+def export(name, auto, folder, calibration_rows):
     """Write the model as ONNX, and what ONNX Runtime's and OpenVINO's tools make of that."""
     import torch
     import transformers
 
     warnings.simplefilter("ignore")
-    bert = transformers.BertModel.from_pretrained(name)
+    bert = getattr(transformers, auto).from_pretrained(name)
 
-    class LastHiddenState(torch.nn.Module):
+    class FirstOutput(torch.nn.Module):
         def __init__(self):
             super().__init__()
             self.bert = bert
 
         def forward(self, input_ids, attention_mask):
-            return self.bert(input_ids=input_ids, attention_mask=attention_mask).last_hidden_state
+            return self.bert(input_ids=input_ids, attention_mask=attention_mask)[0]
 
     names, example = ["input_ids", "attention_mask"], torch.ones(2, 8, dtype=torch.long).tril(5)
     axes = {each: {0: "batch", 1: "length"} for each in names}
     plain, fused = str(folder / "plain.onnx"), str(folder / "fused.onnx")
     torch.onnx.export(
-        LastHiddenState().eval(),
+        FirstOutput().eval(),
         (example, example.clone()),
         plain,
         input_names=names,
@@ -220,61 +220,79 @@ def random_suite(settings):
     }
     with tempfile.TemporaryDirectory() as folder:
         minibert.BertModel(minibert.BertConfig()).save_pretrained(folder)
-        race_models("bert-base, random weights: the model call", folder, workloads, settings)
+        race_models("bert-base, random weights", folder, workloads, settings)
+
+
+def torch_contestant(label, name, precision, batching, settings, **options):
+    library = "minibert" if "minibert" in label else "transformers"
+    load = partial(in_torch, library, name, precision, batching, settings.device, **options)
+    return Contestant(label, library, load)
+
+
+@contextlib.contextmanager
+def exported_peers(name, calibration_rows, settings, auto="AutoModel"):
+    """The contestants that run an exported model: those in float32, and those in fewer bits."""
+    exact, rounding = [], []
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        if settings.device == "cpu" and all(
+            map(importlib.util.find_spec, ("onnx", "transformers"))
+        ):
+            exporter = multiprocessing.get_context("spawn").Process(
+                target=export, args=(name, auto, folder, calibration_rows)
+            )
+            exporter.start()
+            exporter.join()
+            for group, label, file in ((exact, "float32", "fused"), (rounding, "int8", "int8")):
+                load = partial(in_onnx_runtime, folder / f"{file}.onnx", settings.threads)
+                group.append(Contestant(f"ONNX Runtime {label}", "onnxruntime", load))
+            for label, needs, file, hint in OPENVINO:
+                load = partial(in_openvino, folder / file, hint, settings.threads)
+                for streams in sorted({1, settings.threads}):
+                    row = f"OpenVINO {label}" + f", {streams} streams" * (streams > 1)
+                    group = exact if label == "float32" else rounding
+                    group.append(Contestant(row, needs, partial(load, streams)))
+        yield exact, rounding
 
 
 def race_models(title, name, workloads, settings):
+    """Two races, because all these processes together would need over 24 GB."""
     import torch
 
     from minibert.speed import onednn
 
     on_cpu = settings.device == "cpu"
 
-    def torch_contestant(label, library, precision, batching, compile=False):
-        load = partial(in_torch, library, name, precision, batching, settings.device, compile)
-        return Contestant(label, library, load)
+    def contestant(label, precision, batching, **options):
+        return torch_contestant(label, name, precision, batching, settings, **options)
 
-    half = "bfloat16" if on_cpu else "float16"
-    contestants = [
-        torch_contestant("transformers float32, sorted", "transformers", "float32", "sorted"),
-        torch_contestant("transformers float32, file order", "transformers", "float32", "in order"),
-        torch_contestant("transformers eager, file order", "transformers", None, "in order"),
-        torch_contestant(f"transformers {half}, sorted", "transformers", half, "sorted"),
-    ]
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        if on_cpu and all(map(importlib.util.find_spec, ("onnx", "transformers"))):
-            calibration_rows = [row for rows in workloads.values() for row in rows[:32]]
-            exporter = multiprocessing.get_context("spawn").Process(
-                target=export, args=(name, folder, calibration_rows)
-            )
-            exporter.start()
-            exporter.join()
-            for label, file in (("float32", "fused.onnx"), ("int8", "int8.onnx")):
-                load = partial(in_onnx_runtime, folder / file, settings.threads)
-                contestants.append(Contestant(f"ONNX Runtime {label}", "onnxruntime", load))
-            for label, needs, file, hint in OPENVINO:
-                load = partial(in_openvino, folder / file, hint, settings.threads)
-                for streams in sorted({1, settings.threads}):
-                    row = f"OpenVINO {label}" + f", {streams} streams" * (streams > 1)
-                    contestants.append(Contestant(row, needs, partial(load, streams)))
-        contestants.append(
-            torch_contestant("**minibert** plain, file order", "minibert", None, "in order")
-        )
-        for precision in ("float32", half, "int8" if on_cpu else "bfloat16"):
-            for compile in (False, True):
-                label = f"**minibert** {precision}" + ", compiled" * compile
-                contestants.append(torch_contestant(label, "minibert", precision, "whole", compile))
-        for precision in ("float32", "bfloat16", "int8"):
-            if on_cpu and onednn.suits(getattr(torch, precision)):
-                load = partial(bare_multiplications, name, precision)
-                contestants.append(Contestant(f"ceiling, {precision}", "minibert", load))
-        # Two races, because all these processes together would need over 24 GB.
-        race(title, [c for c in contestants if c.needs != "nncf"], workloads, settings)
-        if with_nncf := [c for c in contestants if c.needs == "nncf"]:
-            ours = [c for c in contestants if c.name.startswith("**minibert** int8")]
-            race(f"{title}, against NNCF", contestants[:1] + with_nncf + ours, workloads, settings)
+    def ours(precision):
+        yield contestant(f"**minibert** {precision}", precision, "whole")
+        yield contestant(f"**minibert** {precision}, compiled", precision, "whole", compile=True)
+        if on_cpu and onednn.suits(getattr(torch, precision)):
+            load = partial(bare_multiplications, name, precision)
+            yield Contestant(f"ceiling, {precision}", "minibert", load)
+
+    first = contestant("transformers float32, sorted", "float32", "sorted")
+    half, other = ("bfloat16", "int8") if on_cpu else ("float16", "bfloat16")
+    calibration_rows = [row for rows in workloads.values() for row in rows[:32]]
+    with exported_peers(name, calibration_rows, settings) as (exact, rounding):
+        in_float32 = [
+            contestant("transformers float32, file order", "float32", "in order"),
+            contestant("transformers eager, file order", None, "in order"),
+            *exact,
+            contestant("**minibert** plain, file order", None, "in order"),
+            *ours("float32"),
+        ]
+        race(f"{title} in float32", [first, *in_float32], workloads, settings)
+        in_fewer_bits = [
+            contestant(f"transformers {half}, sorted", half, "sorted"),
+            *rounding,
+            *ours(half),
+            *ours(other),
+        ]
+        race(f"{title} in fewer bits", [first, *in_fewer_bits], workloads, settings)
 
 
-bert_base = partial(text_suite, "bert-base: the model call", BERT)
-minilm = partial(text_suite, "MiniLM-L6: the model call", CHECKPOINTS["Embedder"])
+bert_base = partial(text_suite, "bert-base", BERT)
+minilm = partial(text_suite, "MiniLM-L6", CHECKPOINTS["Embedder"])

@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     threads: int
     device: str
     only: str
+    student: str | None
 
 
 class Attempt(NamedTuple):
@@ -101,6 +102,7 @@ def race(
     workloads: dict[str, Any],
     settings: Settings,
     summarise: Callable = min,
+    judge: Callable[[Any, Any], float] = accuracy,
 ) -> None:
     """Print a table. Speeds and accuracies are relative to the first contestant's."""
     contestants = [
@@ -123,7 +125,7 @@ def race(
                 agreement = (
                     ""
                     if result is None
-                    else f", {accuracy(result, results[0]):.5f}".rstrip("0").rstrip(".")
+                    else f", {judge(result, results[0]):.5f}".rstrip("0").rstrip(".")
                 )
                 row.append(f"{times[0] / seconds:.2f}× ({seconds * 1000:,.1f} ms{agreement})")
         peaks = [worker.submit(peak_memory).result() for worker in workers]
