@@ -1,12 +1,13 @@
 """Remake the plots in docs/figures that no page's own code draws, and that need no data."""
 
+import re
 from pathlib import Path
 
 import torch
 from torch.nn import functional
 
 from minibert import BertModel, BertTokenizer
-from minibert.base.figures import new_figure, save_figure
+from minibert.base.figures import new_figure, place_labels, save_figure
 
 FOLDER = Path(__file__).parent.parent / "docs/figures"
 
@@ -50,8 +51,52 @@ def gelu(model, tokenizer):
     return figure
 
 
+def benchmark_cells(workload):
+    """{contestant: (speed, cosine)} for bert-base, each at its fastest number of streams."""
+    page = (FOLDER.parent / "benchmark.md").read_text(encoding="utf-8")
+    best = {}
+    for table in re.findall(r"### bert-base in .*\n\n((?:\|.*\n)+)", page):
+        header, _, *rows = (line.strip("|").split("|") for line in table.splitlines())
+        column = header.index(f" {workload} ")
+        for row in rows:
+            cell = re.fullmatch(r" (.+)× \(.+ ms, (.+)\) ", row[column])
+            if cell and "file order" not in row[0]:
+                name = re.sub(
+                    r"[*`]|nncf\.|, (sorted|. streams|float32|bfloat16)", "", row[0]
+                ).strip()
+                best[name] = max(best.get(name, ()), tuple(map(float, cell.groups())))
+    return best
+
+
+def speed(model, tokenizer):
+    colours = {"minibert": "C3", "OpenVINO": "C0", "ONNX Runtime": "C2", "transformers": "grey"}
+    figure, labels = new_figure(10, 4.8), {}
+    workloads = ["one sentence of 16 tokens", "128 sentences"]
+    for axes, workload in zip(figure.subplots(1, 2, sharey=True), workloads, strict=True):
+        for name, (ratio, cosine) in benchmark_cells(workload).items():
+            library = next(each for each in colours if name.startswith(each))
+            if "compiled" not in name or workload == workloads[0]:  # a batch runs the same code
+                point = [ratio, max(1 - cosine, 1e-6)]
+                axes.scatter(*point, color=colours[library], label=library)
+                label = name.removeprefix(library).strip(), point, colours[library]
+                labels.setdefault(axes, []).append(label)
+        axes.set(title=f"bert-base, {workload}", xlabel="speed against transformers in float32")
+        axes.set(yscale="log", ylim=(0.4, 1e-7), xlim=(0, axes.get_xlim()[1] * 1.1))
+    cosines = ["1", "0.99999", "0.9999", "0.999", "0.99", "0.9"]
+    figure.axes[0].set_yticks([10.0**power for power in range(-6, 0)], cosines)
+    figure.axes[0].set_ylabel("mean token cosine with float32")
+    figure.axes[0].minorticks_off()
+    dots = {dot.get_label(): dot for dot in figure.axes[0].collections}
+    figure.axes[0].legend(
+        [dots[each] for each in colours], colours, frameon=False, loc="lower left"
+    )
+    for axes, its_labels in labels.items():
+        place_labels(figure, axes, its_labels)
+    return figure
+
+
 if __name__ == "__main__":
     loaded = [kind.from_pretrained("bert-base-uncased") for kind in (BertModel, BertTokenizer)]
     with torch.no_grad():
-        for draw in (positions, heads, gelu):
+        for draw in (positions, heads, gelu, speed):
             save_figure(draw(*loaded), FOLDER / f"{draw.__name__}.png")
