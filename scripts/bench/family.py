@@ -47,6 +47,7 @@ def models(texts, settings):
 def tokenizers(texts, settings):
     workloads = {
         "240 paragraphs": texts.paragraphs,
+        "a megabyte of English": texts.megabyte(),
         "20,000 phrases": [text for text, _ in texts.labelled(20_000)],
         "16 languages": texts.languages,
     }

@@ -20,6 +20,14 @@ class Texts:
         files = sorted(data.glob("udhr/*.txt"))
         self.languages = [line for file in files for _, line in Source(file).lines()]
 
+    def megabyte(self) -> list[str]:
+        """English with no text twice: STS-B's sentences, XQuAD's paragraphs and its questions."""
+        files = (self.data / f"stsb/{part}.csv" for part in ("train", "dev"))
+        rows = [row for file in files for row in read_labelled(Source(file)).rows]
+        sentences = [text for row in rows for text in row.texts]
+        questions = [each.question for each in self.questions]
+        return list(dict.fromkeys([*sentences, *self.paragraphs, *questions]))
+
     def labelled(self, count: int) -> list[tuple[str, int]]:
         rows = read_labelled(Source(self.data / "sst2/train.tsv")).rows[-count:]
         return [(row.texts[0], int(*row.label)) for row in rows]

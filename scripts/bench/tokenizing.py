@@ -35,6 +35,7 @@ def rust(offsets):
 def suite(texts, settings):
     workloads = {
         "240 paragraphs": texts.paragraphs,
+        "a megabyte of English": texts.megabyte(),
         "20,000 phrases": [text for text, _ in texts.labelled(20_000)],
         "1,287 tweets": texts.tweets,
         "16 languages": texts.languages,
