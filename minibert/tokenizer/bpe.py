@@ -5,10 +5,11 @@ All 256 bytes are in the vocabulary, so no text is unknown. A word keeps the spa
     " lowest"  ->  Ġ l o w e s t  ->  Ġl ow est  ->  Ġlow est
 """
 
-import heapq
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from heapq import heapify, heappop, heappush
+from itertools import pairwise
 
 from minibert.tokenizer.caches import CharacterTable
 from minibert.tokenizer.vocabulary import is_space
@@ -33,7 +34,11 @@ def _stand_in(char: str) -> str:
     )
 
 
-_STAND_INS = CharacterTable(_stand_in)
+def _spell(char: str) -> str:
+    return "".join(SYMBOL_OF[byte] for byte in char.encode(errors="replace"))
+
+
+_STAND_INS, _SPELLINGS = CharacterTable(_stand_in), CharacterTable(_spell)
 
 
 def bpe(symbols: Sequence[str], ranks: Mapping[tuple[str, str], int]) -> list[str]:
@@ -44,28 +49,21 @@ def bpe(symbols: Sequence[str], ranks: Mapping[tuple[str, str], int]) -> list[st
 
     The pairs wait in a heap, so that a long word is not searched again after every merge.
     """
-    pieces = list(symbols)  # a merged piece stands at its first symbol, and leaves "" at the rest
-    before, after = list(range(-1, len(pieces))), list(range(1, len(pieces) + 1))
-    heap: list[tuple[int, int]] = []
-
-    def rank_at(left: int) -> int | None:
-        is_pair = left >= 0 and after[left] < len(pieces)
-        return ranks.get((pieces[left], pieces[after[left]])) if is_pair else None
-
-    def offer(left: int) -> None:
-        if (rank := rank_at(left)) is not None:
-            heapq.heappush(heap, (rank, left))
-
-    for left in range(len(pieces)):
-        offer(left)
+    end = len(symbols)
+    pieces = [*symbols, ""]  # a merged piece stands at its first symbol, and leaves "" at the rest
+    before, after = [end, *range(end)], [*range(1, end + 1), end]  # the neighbours of each piece
+    heap = [(ranks[pair], left) for left, pair in enumerate(pairwise(symbols)) if pair in ranks]
+    heapify(heap)
     while heap:
-        rank, left = heapq.heappop(heap)
-        if rank == rank_at(left):  # neither piece has been merged with another since
-            right = after[left]
+        rank, left = heappop(heap)
+        right = after[left]
+        # A pair is out of date if either piece has been merged with another since.
+        if right < end and rank == ranks.get((pieces[left], pieces[right])):
             pieces[left], pieces[right] = pieces[left] + pieces[right], ""
             after[left], before[after[right]] = after[right], left
-            offer(before[left])
-            offer(left)
+            for at in (before[left], left):  # the merged piece is in two new pairs
+                if (pair := (pieces[at], pieces[after[at]])) in ranks:
+                    heappush(heap, (ranks[pair], at))
     return list(filter(None, pieces))
 
 
@@ -76,15 +74,22 @@ class ByteLevelBPE:
         self.ranks = {pair: rank for rank, pair in enumerate(merges)}
         self.add_prefix_space = add_prefix_space
 
-    def words(self, text: str) -> Iterator[tuple[str, list[int]]]:
-        """Each word in symbols, and for each symbol the index of its character in `text`."""
-        places = list(range(len(text)))
-        if self.add_prefix_space and not text.startswith(" "):
-            text, places = " " + text, [0, *places]
-        for match in WORD.finditer(text.translate(_STAND_INS)):
-            spelt = [(text[at].encode(errors="replace"), places[at]) for at in range(*match.span())]
-            word = "".join(SYMBOL_OF[byte] for char, _ in spelt for byte in char)
-            yield word, [place for char, place in spelt for _ in char]
+    def words(self, text: str) -> list[str]:
+        """Each word, in symbols."""
+        text = self._prefix(text) + text
+        words, start = [], 0
+        for match in WORD.findall(text.translate(_STAND_INS)):
+            words.append(text[start : start + len(match)].translate(_SPELLINGS))
+            start += len(match)
+        return words
+
+    def origins(self, text: str) -> list[int]:
+        """For each symbol of the words, the index of its character in `text`."""
+        places = [at for at, char in enumerate(text) for _ in _SPELLINGS[ord(char)]]
+        return [0] * len(self._prefix(text)) + places
+
+    def _prefix(self, text: str) -> str:
+        return " " if self.add_prefix_space and not text.startswith(" ") else ""
 
     def split(self, word: str) -> list[str]:
         return bpe(word, self.ranks)

@@ -1,12 +1,12 @@
 """From one text to its token ids, for the tokenizers that keep spaces: BPE and Unigram."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
 
 from minibert.tokenizer.bpe import ByteLevelBPE
-from minibert.tokenizer.caches import CACHE_ENTRIES, LONGEST_CACHED
+from minibert.tokenizer.caches import Cache
 from minibert.tokenizer.normalizer import is_cjk, is_punctuation
 from minibert.tokenizer.rewriting import Rewriter
 from minibert.tokenizer.splitter import Offset, Splitter
@@ -14,7 +14,12 @@ from minibert.tokenizer.unigram import Unigram
 from minibert.tokenizer.vocabulary import Vocabulary
 
 CHUNK = re.compile(r"\s*\S*(?:[^\S ]\s*\S*)*")  # no word reaches from one of these into the next
-Chunk = tuple[list[int], list[Offset], list[bool]]  # ids, offsets, and which start a word
+
+
+def _chunks(text: str) -> Iterable[str]:
+    if text.isprintable() and "  " not in text:  # then CHUNK would cut before every space
+        return filter(None, text.replace(" ", "\n ").split("\n"))
+    return filter(None, CHUNK.findall(text))
 
 
 class PieceSplitter(Splitter):
@@ -29,11 +34,21 @@ class PieceSplitter(Splitter):
     ) -> None:
         super().__init__(vocabulary, normalizer, unknown, find_special, trim_offsets)
         self.model, self.method = model, model.method
-        self._cached = lru_cache(CACHE_ENTRIES)(self._chunk)
+        self.pieces = Cache(lambda word: tuple(model.split(word)))
+        self.cache = Cache(self._chunk_ids)
+        self.layouts = Cache(self._chunk_layout)
         self._edges = lru_cache(None)(self._edges_of)
 
     def ids(self, text: str) -> list[int]:
-        return [token_id for ids, _, _ in self._all_chunks(text) for token_id in ids]
+        cache = self.cache
+        ids: list[int] = []
+        for stretch, _, added_id in self.stretches(text, normalize=True):
+            if added_id is not None:
+                ids.append(added_id)
+                continue
+            for chunk in _chunks(stretch):
+                ids += cache[chunk]
+        return ids
 
     def ids_and_offsets(self, text: str) -> tuple[list[int], list[Offset]]:
         ids: list[int] = []
@@ -43,14 +58,24 @@ class PieceSplitter(Splitter):
                 ids.append(added_id)
                 offsets.append(self._added_offset(stretch, places))
                 continue
-            for at, (chunk_ids, within, _) in self._chunks(stretch):
-                ids += chunk_ids
-                offsets += [(places[at + a], places[at + b - 1] + 1) for a, b in within]
+            at = 0
+            for chunk in _chunks(stretch):
+                ids += self.cache[chunk]
+                for first, last, _ in self.layouts[chunk]:
+                    offsets.append((places[at + first], places[at + last] + 1))
+                at += len(chunk)
         return ids, self._trimmed(ids, offsets) if self.trim_offsets else offsets
 
     def word_ids(self, text: str, ids: list[int]) -> list[int]:
-        is_start = (each for _, _, starts in self._all_chunks(text) for each in starts)
-        return list(accumulate(is_start, initial=-1))[1:]
+        starts = []
+        for stretch, _, added_id in self.stretches(text, normalize=True):
+            if added_id is None:
+                starts += [
+                    start for chunk in _chunks(stretch) for _, _, start in self.layouts[chunk]
+                ]
+            else:
+                starts.append(True)
+        return list(accumulate(starts, initial=-1))[1:]
 
     def word_slices(self, ids: list[int]) -> list[slice]:
         """Words as BERT has them, as far as the pieces allow: punctuation and CJK stand alone."""
@@ -73,34 +98,26 @@ class PieceSplitter(Splitter):
     def words(self, text: str) -> Iterator[tuple[str, bool]]:
         for stretch, _, added_id in self.stretches(text, normalize=True):
             if added_id is None:
-                yield from ((word, False) for word, _ in self.model.words(stretch) if stretch)
+                yield from ((word, False) for word in self.model.words(stretch) if stretch)
             else:
                 yield stretch.strip() or stretch, True
 
-    def _all_chunks(self, text: str) -> Iterator[Chunk]:
-        """An added token is a chunk and a word of its own, here with no offsets."""
-        for stretch, _, added_id in self.stretches(text, normalize=True):
-            if added_id is None:
-                yield from (chunk for _, chunk in self._chunks(stretch))
-            else:
-                yield [added_id], [], [True]
-
-    def _chunks(self, text: str) -> Iterator[tuple[int, Chunk]]:
-        at = 0
-        for chunk in filter(None, CHUNK.findall(text)):
-            yield at, (self._cached if len(chunk) <= LONGEST_CACHED else self._chunk)(chunk)
-            at += len(chunk)
-
-    def _chunk(self, text: str) -> Chunk:
-        ids, offsets, starts = [], [], []
-        for word, places in self.model.words(text):
-            at = 0
-            for piece in self.model.split(word):
+    def _chunk_ids(self, chunk: str) -> tuple[int, ...]:
+        ids = []
+        for word in self.model.words(chunk):
+            for piece in self.pieces[word]:
                 ids.append(self.vocabulary.piece_ids.get(piece, self.unknown_id))
-                offsets.append((places[at], places[at + len(piece) - 1] + 1))
-                starts.append(at == 0)
+        return tuple(ids)
+
+    def _chunk_layout(self, chunk: str) -> tuple[tuple[int, int, bool], ...]:
+        """For each piece: its first character, its last, and whether it starts a word."""
+        origins, layout, at = self.model.origins(chunk), [], 0
+        for word in self.model.words(chunk):
+            word_start = at
+            for piece in self.pieces[word]:
+                layout.append((origins[at], origins[at + len(piece) - 1], at == word_start))
                 at += len(piece)
-        return ids, offsets, starts
+        return tuple(layout)
 
     def _trimmed(self, ids: Sequence[int], offsets: list[Offset]) -> list[Offset]:
         """RoBERTa's offsets leave out a piece's spaces, except one that was put before the text."""

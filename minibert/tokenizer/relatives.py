@@ -5,7 +5,6 @@ takes only the vocabulary from that file, and knows its own steps.
 """
 
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -238,7 +237,7 @@ def _normalizing_steps(steps: Json) -> list[rewriting.Step]:
         elif step["type"] == "Precompiled":
             found.append(rewriting.StoredTable(step["precompiled_charsmap"]))
         elif step["type"] == "Replace" and "String" in step["pattern"]:
-            found.append(partial(rewriting.replace, step["pattern"]["String"], step["content"]))
+            found.append(rewriting.Replace(step["pattern"]["String"], step["content"]))
         else:
             raise _lacking(f"the normalizer {step['type']} {step.get('pattern', '')}".strip())
     return found

@@ -9,20 +9,31 @@ import struct
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
-from minibert.tokenizer.caches import CharacterTable
+from minibert.tokenizer.caches import CharacterTable, shortcut_for
 
 # In place of text[start:end], a new string, and for each of its characters the index it came from.
 Edit = tuple[int, int, str, Sequence[int]]
 Step = Callable[[str], Iterable[Edit]]
+PRINTABLE = "".join(map(chr, range(32, 127)))
 
 
 class Rewriter:
     def __init__(self, steps: list[Step]) -> None:
         self.steps = steps
+        # Most English is printable ASCII with nothing to replace, which is at most lowercased.
+        self.shortcut = shortcut_for(lambda text: self._rewrite(text)[0], PRINTABLE)
+        self.replaced = [step.old.lower() for step in steps if isinstance(step, Replace)]
 
     def normalize(self, text: str) -> tuple[str, Sequence[int]]:
         """The normalised text, and for each of its characters the index it came from."""
+        is_simple = text.isascii() and text.isprintable()
+        if is_simple and self.shortcut and not any(map(text.lower().__contains__, self.replaced)):
+            return self.shortcut(text), range(len(text))
+        return self._rewrite(text)
+
+    def _rewrite(self, text: str) -> tuple[str, Sequence[int]]:
         places: Sequence[int] = range(len(text))
         for step in self.steps:
             parts, kept, done = list[str](), list[int](), 0
@@ -35,9 +46,13 @@ class Rewriter:
         return text, places
 
 
-def replace(old: str, new: str, text: str) -> Iterator[Edit]:
-    for match in re.finditer(re.escape(old), text):
-        yield *match.span(), new, [match.end() - 1] * len(new)
+class Replace(NamedTuple):
+    old: str
+    new: str
+
+    def __call__(self, text: str) -> Iterator[Edit]:
+        for match in re.finditer(re.escape(self.old), text):
+            yield *match.span(), self.new, [match.end() - 1] * len(self.new)
 
 
 class EachCharacter:

@@ -5,13 +5,15 @@ through the normalizer and WordPiece, or BPE or Unigram in piece_splitter.py.
 """
 
 import re
+import string
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, compress, count, pairwise
+from functools import cached_property
+from itertools import accumulate, compress, count, groupby, pairwise
 from typing import Any
 
-from minibert.tokenizer.caches import ChunkCache
+from minibert.tokenizer.caches import Cache, shortcut_for
 from minibert.tokenizer.normalizer import Normalizer
 from minibert.tokenizer.vocabulary import SPACES, AddedToken, Vocabulary, is_space
 from minibert.tokenizer.wordpiece import CONTINUATION, wordpiece
@@ -27,12 +29,15 @@ class AddedTokenFinder:
 
     def __init__(self, tokens: dict[str, tuple[int, AddedToken]]) -> None:
         self.tokens = tokens
-        longest_first = sorted(filter(None, tokens), key=len, reverse=True)
-        self.pattern = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        # In this order a token comes before any that it starts with. Those that start alike are
+        # grouped, so that `re` rules them out together.
+        groups = groupby(sorted(filter(None, tokens), reverse=True), lambda token: token[:2])
+        choices = (f"(?:{'|'.join(map(re.escape, group))})" for _, group in groups)
+        self.pattern = re.compile("|".join(choices) or "(?!)")
 
     def cut(self, text: str, places: Sequence[int]) -> Iterator[Stretch]:
         done = 0
-        for match in self.pattern.finditer(text):
+        for match in self.pattern.finditer(text) if self.tokens else ():
             (start, end), (token_id, token) = match.span(), self.tokens[match[0]]
             neighbours = text[start - 1 : start] + text[end : end + 1]
             if token.single_word and any(map(_is_in_a_word, neighbours)):
@@ -106,7 +111,7 @@ class Splitter(ABC):
         for stretch, places, added_id in self.raw_tokens.cut(text, range(len(text))):
             if added_id is None and (normalize or self.normalized_tokens.tokens):
                 normalized, origins = self.normalizer.normalize(stretch)
-                if normalized is not stretch:
+                if not isinstance(origins, range):  # some character has moved
                     places = [places[i] for i in origins]
                 yield from self.normalized_tokens.cut(normalized, places)
             else:
@@ -127,11 +132,22 @@ class WordPieceSplitter(Splitter):
     def __init__(self, vocabulary: Vocabulary, *args: Any, **options: Any) -> None:
         super().__init__(vocabulary, *args, **options)
         self.unknown = vocabulary.tokens[self.unknown_id]
-        self.cache = ChunkCache(self.normalizer.words, vocabulary, self.unknown)
-        bare = [piece.removeprefix(CONTINUATION) for piece in vocabulary.pieces]
-        self.widths = list(map(len, bare))  # by id: how many characters of a word it covers
-        self.starts_word = list(map(str.__eq__, vocabulary.pieces, bare))  # by id: it has no ##
-        self.starts_word += [True] * (len(vocabulary.tokens) - len(bare))
+        self.cache = Cache(self._chunk_ids)  # a chunk is the text between two spaces
+        # Most chunks are only ASCII letters and digits, which the rules at most lowercase.
+        self.shortcut = shortcut_for(
+            lambda text: " ".join(self.normalizer.words(text)), string.ascii_letters + string.digits
+        )
+
+    @cached_property
+    def widths(self) -> list[int]:
+        """By id: how many characters of a word it covers. Ids alone don't need this table."""
+        return [len(piece.removeprefix(CONTINUATION)) for piece in self.vocabulary.pieces]
+
+    @cached_property
+    def starts_word(self) -> list[bool]:
+        """By id: whether it is an added token, or a piece with no ##."""
+        starts = [not piece.startswith(CONTINUATION) for piece in self.vocabulary.pieces]
+        return starts + [True] * (len(self.vocabulary.tokens) - len(starts))
 
     def ids(self, text: str) -> list[int]:
         if self._is_plain(text):
@@ -191,6 +207,23 @@ class WordPieceSplitter(Splitter):
         for chunk in text.split(" "):
             ids += cache[chunk]
         return ids
+
+    def _chunk_ids(self, chunk: str) -> tuple[int, ...]:
+        piece_ids = self.vocabulary.piece_ids
+        if chunk.isascii() and chunk.isalnum() and self.shortcut:
+            words = [self.shortcut(chunk)]
+        else:
+            words = self.normalizer.words(chunk)
+        ids: list[int] = []
+        for word in words:
+            if word in piece_ids:
+                ids.append(piece_ids[word])
+            elif known := self.cache.get(word):  # a word is a chunk too
+                ids += known
+            else:
+                for piece in wordpiece(word, piece_ids, self.unknown):
+                    ids.append(piece_ids[piece])
+        return tuple(ids)
 
     def _piece_offsets(self, text: str, ids: list[int]) -> list[Offset]:
         """Laid end to end, the pieces spell the text's words. So count characters along them."""

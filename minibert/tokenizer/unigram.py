@@ -7,12 +7,13 @@ A word starts with ▁, which stands for the space before it.
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from minibert.tokenizer.vocabulary import SPACES
 
 MARK = "▁"
+WORD = re.compile(f"{MARK}[^{MARK}]*|[^{MARK}]+")
 UNKNOWN_PENALTY = 10  # an unknown character scores this much less than the rarest piece
 
 
@@ -27,10 +28,13 @@ def unigram(word: str, scores: Mapping[str, float], longest: int, unknown: float
     best = [0.0] + [-math.inf] * len(word)  # the score of each start of the word
     last = [0] * len(best)  # and where its last piece begins
     for start in range(len(word)):
-        for end in range(start + 1, min(start + longest, len(word)) + 1):
-            score = scores.get(word[start:end], unknown if end == start + 1 else None)
-            if score is not None and best[start] + score > best[end]:
-                best[end], last[end] = best[start] + score, start
+        piece = ""
+        for end, char in enumerate(word[start : start + longest], start + 1):
+            piece += char
+            if piece in scores or end == start + 1:
+                score = best[start] + scores.get(piece, unknown)
+                if score > best[end]:
+                    best[end], last[end] = score, start
     pieces, end = [], len(word)
     while end:
         pieces.append(word[last[end] : end])
@@ -49,18 +53,27 @@ class Unigram:
         self.add_prefix_space = add_prefix_space
         self.part = re.compile(f"[^{SPACES}]+" if merge_spaces else "(?s).+")
 
-    def words(self, text: str) -> Iterator[tuple[str, list[int]]]:
-        """Each word, and for each of its characters the index in `text`."""
-        for match in self.part.finditer(text):
-            part, places = match[0].replace(" ", MARK), list(range(*match.span()))
-            if self.add_prefix_space and not part.startswith(MARK):
-                part, places = MARK + part, [places[0], *places]
-            for word in re.finditer(f"{MARK}[^{MARK}]*|[^{MARK}]+", part):
-                yield word[0], places[word.start() : word.end()]
+    def words(self, text: str) -> list[str]:
+        words = []
+        for part in self.part.findall(text):
+            words += WORD.findall(self._prefix(part) + part.replace(" ", MARK))
+        return words
+
+    def origins(self, text: str) -> list[int]:
+        """For each character of the words, its index in `text`."""
+        places = []
+        for part in self.part.finditer(text):
+            places += [part.start()] * len(self._prefix(part[0])) + [*range(*part.span())]
+        return places
+
+    def _prefix(self, part: str) -> str:
+        return MARK if self.add_prefix_space and part[0] not in (" ", MARK) else ""
 
     def split(self, word: str) -> list[str]:
         """Unknown characters that stand together become one unknown piece."""
         pieces = unigram(word, self.scores, self.longest, self.unknown)
+        if all(map(self.scores.__contains__, pieces)):
+            return pieces
         runs = groupby(pieces, self.scores.__contains__)
         return [piece for is_known, run in runs for piece in (run if is_known else ["".join(run)])]
 
