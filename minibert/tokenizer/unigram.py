@@ -29,10 +29,10 @@ def unigram(word: str, scores: Mapping[str, float], longest: int, unknown: float
     last = [0] * len(best)  # and where its last piece begins
     for start in range(len(word)):
         piece = ""
-        for end, char in enumerate(word[start : start + longest], start + 1):
+        for char in word[start : start + longest]:
             piece += char
-            if piece in scores or end == start + 1:
-                score = best[start] + scores.get(piece, unknown)
+            if piece in scores or piece == char:  # one character may be unknown
+                end, score = start + len(piece), best[start] + scores.get(piece, unknown)
                 if score > best[end]:
                     best[end], last[end] = score, start
     pieces, end = [], len(word)
