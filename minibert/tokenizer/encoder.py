@@ -77,7 +77,11 @@ class Encoder:
         self._plan_rows(ids)
         input_ids = [frame(texts, self.cls, self.sep, self.separators) for texts in self._rows(ids)]
         makers: dict[str, Callable[[], list[Any]]] = {
-            "token_type_ids": lambda: list(map(self._segments, self._rows(ids))),
+            "token_type_ids": lambda: (
+                list(map(self._segments, self._rows(ids)))
+                if len(ids) == 2
+                else [[0] * len(row) for row in input_ids]
+            ),
             "attention_mask": lambda: [[1] * len(row) for row in input_ids],
             "special_tokens_mask": lambda: [
                 self._frame([[0] * len(text) for text in texts], 1) for texts in self._rows(ids)
@@ -131,11 +135,9 @@ class Encoder:
         special = [at_special] * self.extra
         return frame(texts, special, special, self.separators)
 
-    def _segments(self, texts: Sequence[list[int]]) -> list[int]:
-        first = [0] * (len(texts[0]) + 2 * self.extra)
-        if len(texts) == 1:
-            return first
-        return first + [self.second_segment] * (len(texts[1]) + self.extra * self.separators)
+    def _segments(self, pair: Sequence[list[int]]) -> list[int]:
+        first = [0] * (len(pair[0]) + 2 * self.extra)
+        return first + [self.second_segment] * (len(pair[1]) + self.extra * self.separators)
 
     def _ids(self, text: Text) -> list[int]:
         if isinstance(text, str):

@@ -211,7 +211,10 @@ class WordPieceSplitter(Splitter):
     def _chunk_ids(self, chunk: str) -> tuple[int, ...]:
         piece_ids = self.vocabulary.piece_ids
         if chunk.isascii() and chunk.isalnum() and self.shortcut:
-            words = [self.shortcut(chunk)]
+            word = self.shortcut(chunk)
+            if (piece_id := piece_ids.get(word)) is not None:
+                return (piece_id,)
+            words = [word]
         else:
             words = self.normalizer.words(chunk)
         ids: list[int] = []
