@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
 
 from minibert.tokenizer.bpe import ByteLevelBPE
 from minibert.tokenizer.caches import Cache
@@ -34,9 +34,9 @@ class PieceSplitter(Splitter):
     ) -> None:
         super().__init__(vocabulary, normalizer, unknown, find_special, trim_offsets)
         self.model, self.method = model, model.method
-        self.pieces = Cache(lambda word: tuple(model.split(word)))
-        self.cache = Cache(self._chunk_ids)
-        self.layouts = Cache(self._chunk_layout)
+        self.cache = Cache(self._ids_of_chunk)
+        self.word_cache = Cache(self._ids_of_word)  # "end", "end," and "end." share this work
+        self.layouts = Cache(self._layout)
         self._edges = lru_cache(None)(self._edges_of)
 
     def ids(self, text: str) -> list[int]:
@@ -60,8 +60,8 @@ class PieceSplitter(Splitter):
                 continue
             at = 0
             for chunk in _chunks(stretch):
-                ids += self.cache[chunk]
-                for first, last, _ in self.layouts[chunk]:
+                for token_id, first, last, _ in self.layouts[chunk]:
+                    ids.append(token_id)
                     offsets.append((places[at + first], places[at + last] + 1))
                 at += len(chunk)
         return ids, self._trimmed(ids, offsets) if self.trim_offsets else offsets
@@ -70,9 +70,7 @@ class PieceSplitter(Splitter):
         starts = []
         for stretch, _, added_id in self.stretches(text, normalize=True):
             if added_id is None:
-                starts += [
-                    start for chunk in _chunks(stretch) for _, _, start in self.layouts[chunk]
-                ]
+                starts += [each[-1] for chunk in _chunks(stretch) for each in self.layouts[chunk]]
             else:
                 starts.append(True)
         return list(accumulate(starts, initial=-1))[1:]
@@ -102,21 +100,28 @@ class PieceSplitter(Splitter):
             else:
                 yield stretch.strip() or stretch, True
 
-    def _chunk_ids(self, chunk: str) -> tuple[int, ...]:
-        ids = []
+    def _ids_of_word(self, word: str) -> tuple[int, ...]:
+        unknown = repeat(self.unknown_id)
+        return tuple(map(self.vocabulary.piece_ids.get, self.model.split(word), unknown))
+
+    def _ids_of_chunk(self, chunk: str) -> tuple[int, ...]:
+        ids: list[int] = []
         for word in self.model.words(chunk):
-            for piece in self.pieces[word]:
-                ids.append(self.vocabulary.piece_ids.get(piece, self.unknown_id))
+            ids += self.word_cache[word]
         return tuple(ids)
 
-    def _chunk_layout(self, chunk: str) -> tuple[tuple[int, int, bool], ...]:
-        """For each piece: its first character, its last, and whether it starts a word."""
-        origins, layout, at = self.model.origins(chunk), [], 0
+    def _layout(self, chunk: str) -> tuple[tuple[int, int, int, bool], ...]:
+        """For each piece: its id, its first character, its last, and whether it starts a word."""
+        origins, layout, end = self.model.origins(chunk), [], 0
         for word in self.model.words(chunk):
-            word_start = at
-            for piece in self.pieces[word]:
-                layout.append((origins[at], origins[at + len(piece) - 1], at == word_start))
-                at += len(piece)
+            ids, word_start = self.word_cache[word], end
+            if self.unknown_id in ids:  # which does not tell how much it stands for
+                pieces = self.model.split(word)
+            else:
+                pieces = list(map(self.vocabulary.pieces.__getitem__, ids))
+            for token_id, piece in zip(ids, pieces, strict=True):
+                start, end = end, end + len(piece)
+                layout.append((token_id, origins[start], origins[end - 1], start == word_start))
         return tuple(layout)
 
     def _trimmed(self, ids: Sequence[int], offsets: list[Offset]) -> list[Offset]:

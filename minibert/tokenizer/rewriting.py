@@ -9,7 +9,6 @@ import struct
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from minibert.tokenizer.caches import CharacterTable, shortcut_for
 
@@ -46,9 +45,9 @@ class Rewriter:
         return text, places
 
 
-class Replace(NamedTuple):
-    old: str
-    new: str
+class Replace:
+    def __init__(self, old: str, new: str) -> None:
+        self.old, self.new = old, new
 
     def __call__(self, text: str) -> Iterator[Edit]:
         for match in re.finditer(re.escape(self.old), text):

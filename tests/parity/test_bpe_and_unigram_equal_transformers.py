@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import random
 import unicodedata
 from functools import cache
 
@@ -13,6 +14,7 @@ from tokenizers import normalizers, pre_tokenizers
 
 import minibert
 from minibert import AutoTokenizer, CheckpointError
+from minibert.tokenizer import caches
 
 QUICK = ("roberta", "albert")  # one of each kind
 each_tokenizer = pytest.mark.parametrize(
@@ -88,6 +90,19 @@ tricky_text = st.lists(st.sampled_from(TRICKY), max_size=25).map("".join)
 @given(text=tricky_text)
 def test_any_text(key, text):
     assert_same(*both(key), text)
+
+
+@each_tokenizer
+def test_ids_are_the_same_with_offsets_and_when_the_caches_overflow(key, monkeypatch):
+    """Half of the texts are printable ASCII, which takes shortcuts."""
+    monkeypatch.setattr(caches, "CACHE_ENTRIES", 50)
+    simple = [part for part in TRICKY if part.isascii() and part.isprintable()]
+    choices = random.Random(0).choices
+    texts = ["".join(choices(parts, k=n % 20)) for parts in (TRICKY, simple) for n in range(200)]
+    ours, theirs = AutoTokenizer.from_pretrained(PUBLISHED[key]), both(key)[1]
+    assert_same(ours, theirs, texts)
+    held = [each for each in vars(ours.splitter()).values() if isinstance(each, caches.Cache)]
+    assert held and all(len(each) <= 50 for each in held)
 
 
 @each_tokenizer

@@ -128,6 +128,12 @@ def test_the_tokenizer_and_its_results_pickle(tokenizer):
     assert pickle.loads(sent).word_ids(1) == [None, 0, None, None]
 
 
+def test_a_splitter_pickles_with_its_cache():
+    splitter = tiny_tokenizer().splitter()
+    ids = splitter.ids("a b, c")
+    assert pickle.loads(pickle.dumps(splitter)).ids("a b, c a") == [*ids, ids[0]]
+
+
 def test_the_cache_is_bounded(monkeypatch):
     monkeypatch.setattr(caches, "CACHE_ENTRIES", 50)
     tokenizer = tiny_tokenizer()
