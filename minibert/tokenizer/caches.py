@@ -1,4 +1,4 @@
-"""All of the tokenizer's speed: remembering what the rules gave, so that each is asked once."""
+"""Most of the tokenizer's speed: remembering what the rules gave, so that each is asked once."""
 
 from collections.abc import Callable
 from typing import TypeVar
