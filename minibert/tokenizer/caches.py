@@ -1,10 +1,15 @@
 """Most of the tokenizer's speed: remembering what the rules gave, so that each is asked once."""
 
+import string
 from collections.abc import Callable
 from typing import TypeVar
 
+from minibert.tokenizer.vocabulary import Vocabulary
+from minibert.tokenizer.wordpiece import wordpiece
+
 CACHE_ENTRIES = 100_000
 LONGEST_CACHED = 48  # characters
+SIMPLE = string.ascii_letters + string.digits
 
 T = TypeVar("T")
 
@@ -43,6 +48,39 @@ class Cache(dict[str, T]):
                 self.clear()
             self[key] = value
         return value
+
+
+class ChunkCache(Cache[tuple[int, ...]]):
+    """WordPiece's ids for each chunk of text between two spaces."""
+
+    def __init__(
+        self, words: Callable[[str], list[str]], vocabulary: Vocabulary, unknown: str
+    ) -> None:
+        self.words = words
+        self.piece_ids = vocabulary.piece_ids
+        self.unknown = unknown
+        # Most chunks are only ASCII letters and digits, which the rules at most lowercase.
+        self.shortcut = shortcut_for(lambda text: " ".join(words(text)), SIMPLE)
+
+    def rule(self, chunk: str) -> tuple[int, ...]:
+        piece_ids = self.piece_ids
+        if chunk.isascii() and chunk.isalnum() and self.shortcut:
+            word = self.shortcut(chunk)
+            if (piece_id := piece_ids.get(word)) is not None:
+                return (piece_id,)
+            words = [word]
+        else:
+            words = self.words(chunk)
+        ids: list[int] = []
+        for word in words:
+            if word in piece_ids:
+                ids.append(piece_ids[word])
+            elif known := self.get(word):  # a word is a chunk too
+                ids += known
+            else:
+                for piece in wordpiece(word, piece_ids, self.unknown):
+                    ids.append(piece_ids[piece])
+        return tuple(ids)
 
 
 def shortcut_for(rule: Callable[[str], str], alphabet: str) -> Callable[[str], str] | None:

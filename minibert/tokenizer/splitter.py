@@ -5,7 +5,6 @@ through the normalizer and WordPiece, or BPE or Unigram in piece_splitter.py.
 """
 
 import re
-import string
 import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,7 @@ from functools import cached_property
 from itertools import accumulate, compress, count, groupby, pairwise
 from typing import Any
 
-from minibert.tokenizer.caches import Cache, shortcut_for
+from minibert.tokenizer.caches import ChunkCache
 from minibert.tokenizer.normalizer import Normalizer
 from minibert.tokenizer.vocabulary import SPACES, AddedToken, Vocabulary, is_space
 from minibert.tokenizer.wordpiece import CONTINUATION, wordpiece
@@ -132,11 +131,7 @@ class WordPieceSplitter(Splitter):
     def __init__(self, vocabulary: Vocabulary, *args: Any, **options: Any) -> None:
         super().__init__(vocabulary, *args, **options)
         self.unknown = vocabulary.tokens[self.unknown_id]
-        self.cache = Cache(self._chunk_ids)  # a chunk is the text between two spaces
-        # Most chunks are only ASCII letters and digits, which the rules at most lowercase.
-        self.shortcut = shortcut_for(
-            lambda text: " ".join(self.normalizer.words(text)), string.ascii_letters + string.digits
-        )
+        self.cache = ChunkCache(self.normalizer.words, vocabulary, self.unknown)
 
     @cached_property
     def widths(self) -> list[int]:
@@ -207,26 +202,6 @@ class WordPieceSplitter(Splitter):
         for chunk in text.split(" "):
             ids += cache[chunk]
         return ids
-
-    def _chunk_ids(self, chunk: str) -> tuple[int, ...]:
-        piece_ids = self.vocabulary.piece_ids
-        if chunk.isascii() and chunk.isalnum() and self.shortcut:
-            word = self.shortcut(chunk)
-            if (piece_id := piece_ids.get(word)) is not None:
-                return (piece_id,)
-            words = [word]
-        else:
-            words = self.normalizer.words(chunk)
-        ids: list[int] = []
-        for word in words:
-            if word in piece_ids:
-                ids.append(piece_ids[word])
-            elif known := self.cache.get(word):  # a word is a chunk too
-                ids += known
-            else:
-                for piece in wordpiece(word, piece_ids, self.unknown):
-                    ids.append(piece_ids[piece])
-        return tuple(ids)
 
     def _piece_offsets(self, text: str, ids: list[int]) -> list[Offset]:
         """Laid end to end, the pieces spell the text's words. So count characters along them."""
