@@ -2,7 +2,8 @@
 
     python scripts/benchmark.py DATA [--suites model tasks ...]
 
-DATA holds sst2/train.tsv, sst2/dev.tsv, xquad/xquad.en.json, wnut17/test.conll and udhr/*.txt.
+DATA holds sst2/train.tsv, sst2/dev.tsv, stsb/train.csv, stsb/dev.csv, xquad/xquad.en.json,
+wnut17/test.conll and udhr/*.txt.
 With no DATA it checks every path on the device, and then times random weights on random ids.
 That needs no network and no peer.
 """

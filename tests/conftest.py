@@ -5,6 +5,7 @@ from hypothesis import settings
 from support import save_tiny
 
 from minibert.cli import main
+from minibert.speed import int8
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -23,6 +24,12 @@ def within(request):
         assert difference <= bound, what
 
     return check
+
+
+@pytest.fixture(autouse=True)
+def int8_at_any_size(monkeypatch):
+    """Otherwise a tiny model in int8 would run in bfloat16, and test nothing of int8."""
+    monkeypatch.setattr(int8, "SMALL_MATRIX", 0)
 
 
 @pytest.fixture

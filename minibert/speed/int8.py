@@ -8,7 +8,7 @@ Two changes of basis remove these outliers first, and neither alters x Wᵀ:
     rotation    multiply x and W by one orthogonal matrix, which spreads a spike over 32 channels
 
 Smoothing handles the channels that are always large, and rotation those that spike now and then.
-A token is rounded by its own scale, so the result does not depend on its batch.
+A token is rounded by its own scale, so no other token can spoil it.
 """
 
 import math
@@ -22,6 +22,10 @@ from minibert.speed.frozen import FrozenLinear, FrozenWeight
 from minibert.speed.shapes import is_traced
 
 BLOCK = 32  # channels rotated together: 16 loses accuracy, and 64 only costs time
+# Rounding takes ten more operators, which a small matrix repays only on many rows. So it is also
+# kept in bfloat16. A larger one repays them on any: there is half as much of it to read.
+SMALL_MATRIX = 1 << 20  # weights
+FEWEST_MULTIPLICATIONS = 1 << 27
 
 
 class Int8Linear(FrozenLinear):
@@ -33,6 +37,9 @@ class Int8Linear(FrozenLinear):
         rotate: bool,
         **options: bool,
     ) -> None:
+        unrounded = None
+        if weight.numel() < SMALL_MATRIX and onednn.takes(weight.device, torch.bfloat16):
+            unrounded = FrozenLinear(weight, bias, torch.bfloat16, **options).multiply
         smoothing = None
         if typical_inputs is not None:  # meet halfway: x and W each take a root of the outlier
             channel_sizes = _root_mean_square(typical_inputs)
@@ -47,11 +54,15 @@ class Int8Linear(FrozenLinear):
 
         bias = torch.zeros_like(steps) if bias is None else bias
         super().__init__(levels, bias, torch.int8, **options)
-        self.smoothing, self.rotation = smoothing, rotation
+        self.smoothing, self.rotation, self.unrounded = smoothing, rotation, unrounded
         self.weight_steps, self.weight_sums = steps, levels.sum(dim=1) * steps
         self.weight_zeros = torch.zeros_like(steps, dtype=torch.long)
 
     def multiply(self, x: Tensor) -> Tensor:
+        if self.unrounded and (
+            is_traced(x) or x.numel() * self.out_features < FEWEST_MULTIPLICATIONS
+        ):
+            return self.unrounded(x)
         if x.dim() != 2:
             return self.multiply(x.reshape(-1, x.shape[-1])).view(*x.shape[:-1], self.out_features)
         x = _rotated(x.float() if self.smoothing is None else x * self.smoothing, self.rotation)
@@ -78,7 +89,8 @@ def quantize_rows(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def _quantize_traced(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The compiler makes one kernel of the public operators, and cannot trace the private one."""
     levels, step, lowest = quantize_rows(x)
-    return functional.pad(levels.to(torch.uint8), (0, onednn.ROW_TRAILER)), step, lowest
+    trailer = x.new_zeros(x.shape[0], onednn.ROW_TRAILER, dtype=torch.uint8)
+    return torch.cat([levels.to(torch.uint8), trailer], dim=1), step, lowest
 
 
 def _hadamard(channels: int, device: torch.device) -> FrozenWeight:
@@ -92,7 +104,10 @@ def _hadamard(channels: int, device: torch.device) -> FrozenWeight:
 def _rotated(x: Tensor, rotation: FrozenWeight | None) -> Tensor:
     if rotation is None:
         return x
-    return rotation.linear(x.reshape(-1, rotation.tensor.shape[1])).view(x.shape)
+    size = rotation.tensor.shape[1]
+    # Given a view(), the compiler would compute x in these blocks too, and several times slower.
+    blocks = x.contiguous().as_strided((x.shape[0] * (x.shape[1] // size), size), (size, 1))
+    return rotation.linear(blocks).view(x.shape)
 
 
 def _root_mean_square(x: Tensor) -> Tensor:

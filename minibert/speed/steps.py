@@ -33,9 +33,9 @@ CPU_CHUNK = {torch.float32: 1024, torch.bfloat16: 2048, torch.int8: 2048}
 GPU_CHUNK = 65536
 # Tokens, with padding, up to which a GPU waits for Python. In float32 it multiplies far slower.
 GRAPH_TOKENS = {torch.float32: 512, torch.float16: 4096, torch.bfloat16: 4096}
-# Values in a chunk's [T, I] on a CPU: 24 MB. glibc reuses no block over 32 MB, so each layer would
-# fault its pages in anew.
-WIDEST_ACTIVATION = 6 << 20
+# Values in a chunk's [T, I] on a CPU: 18 MB, and int8 has two at once. glibc keeps at most 62 MB
+# for reuse, so with more each layer would fault its pages in anew.
+WIDEST_ACTIVATION = 9 << 19
 # What these do with a linear layer's result works in any precision.
 TAKE_ANY_PRECISION = (
     *(FusedSelfAttention, AddAndNorm, PackedLayer),

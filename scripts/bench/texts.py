@@ -1,4 +1,4 @@
-"""Real text. The code was tuned on the start of SST-2 and XQuAD, so timings use their ends."""
+"""Real text. `optimize` was tuned on the start of SST-2 and XQuAD, so it is timed on the ends."""
 
 from pathlib import Path
 

@@ -152,6 +152,19 @@ def test_both_int8_paths_round_alike(monkeypatch):
     assert gap(optimize(tiny_model(), "int8").encoder.layer[0].intermediate(x), private(x)) < 1e-4
 
 
+@pytest.mark.skipif(not onednn.suits(torch.bfloat16), reason="needs bfloat16 instructions")
+def test_a_small_matrix_is_rounded_only_on_many_rows(monkeypatch):
+    def up(precision):
+        return optimize(tiny_model(), precision).encoder.layer[0].intermediate
+
+    x, always = torch.randn(12, 32), up("int8")
+    monkeypatch.setattr(int8, "SMALL_MATRIX", 1 << 20)
+    monkeypatch.setattr(int8, "FEWEST_MULTIPLICATIONS", 10 * 32 * 48)
+    for linear in (up("int8"), pickle.loads(pickle.dumps(up("int8")))):
+        assert torch.equal(linear(x[:8]), up("bfloat16")(x[:8]))
+        assert torch.equal(linear(x), always(x))
+
+
 def test_the_fused_quantizer_equals_the_public_one():
     x = torch.randn(50, 37, generator=torch.Generator().manual_seed(0))
     x[0], x[1], x[2, 5] = 0, -3, 1e4  # rows with no span, and one with a spike
