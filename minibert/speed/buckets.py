@@ -27,7 +27,6 @@ LARGEST_AREA = 1 << 17  # B × W × W, so that a bucket's scores stay in the cac
 LONGEST = 512  # past this, storing the scores costs more than the fused kernel, which stores none
 CONVOLVE_FROM = 128  # the width at which a float32 convolution repays its cost to start
 NARROWEST_CONVOLVED = 256  # and the hidden size, N × D, at which it does
-FLOAT_SOFTMAX_UP_TO = 96  # on short rows torch's float32 softmax is worth two casts
 
 
 class Bucket(NamedTuple):
@@ -93,8 +92,7 @@ def _attend(
         return onednn.grouped_matmul(scores.softmax(dim=2), value).transpose(0, 1)
     scores = torch.baddbmm(bias, query, key.mT, alpha=size**-0.5)  # [G, W, W]
     _add(scores, added)
-    weights = (scores.float() if width <= FLOAT_SOFTMAX_UP_TO else scores).softmax(dim=2)
-    return torch.bmm(weights.to(value.dtype), value)
+    return torch.bmm(scores.softmax(dim=2), value)
 
 
 def _add(scores: Tensor, added: Tensor | None) -> None:
