@@ -141,6 +141,14 @@ def test_graphs_have_few_shapes_and_little_padding():
     assert 50 < len(shapes) <= 110
 
 
+@pytest.mark.large
+def test_compiled_layer_norm(device):
+    model = tiny_model().to(device)
+    fast = optimize(model, compile=True)
+    assert {"compile", "CUDA graphs"} < applied(fast) and not fast.optimizations.skipped
+    assert_same_answers(fast, model)
+
+
 def test_float16_residuals(stand_in, monkeypatch):
     monkeypatch.setattr(search, "check_precision", lambda *_: None)
     monkeypatch.setitem(steps.CPU_CHUNK, torch.float16, 1024)
