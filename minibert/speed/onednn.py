@@ -18,6 +18,10 @@ def _cpu() -> Any:
     return torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
 
 
+def _has_avx512() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
 def takes(device: torch.device, dtype: torch.dtype) -> bool:
     """Whether to use oneDNN here. `torch.backends.mkldnn.enabled = False` says no."""
     return device.type == "cpu" and bool(torch.backends.mkldnn.enabled) and suits(dtype)
@@ -26,7 +30,7 @@ def takes(device: torch.device, dtype: torch.dtype) -> bool:
 def beats_mkl(device: torch.device) -> bool:
     """Whether oneDNN wins in float32 even on operands that are not prepacked. With only AVX2, MKL
     is as fast forward, and a third faster backward."""
-    return takes(device, torch.float32) and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return takes(device, torch.float32) and _has_avx512()
 
 
 @cache
@@ -75,6 +79,8 @@ def unpack(prepacked: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
     """x Wᵀ + b, with GELU applied while each tile is still in registers. It has no gradient."""
+    if gelu and not _has_avx512():  # with only 16 registers, that slows the product by a third
+        return torch.ops.aten.gelu_(linear(x, weight, bias))
     then, approximation = ("gelu", "none") if gelu else ("none", "")
     return torch.ops.mkldnn._linear_pointwise.default(x, weight, bias, then, [], approximation)
 
