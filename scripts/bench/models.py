@@ -23,7 +23,7 @@ OPENVINO = [  # a row's name, the module that it needs, its file, and the precis
     ("bfloat16", "openvino", "plain.onnx", "bf16"),
     ("`nncf.compress_weights`, float32", "nncf", "compress_weights.xml", "f32"),
     ("`nncf.compress_weights`, bfloat16", "nncf", "compress_weights.xml", "bf16"),
-    ("`nncf.quantize`", "nncf", "quantize.xml", "bf16"),
+    ("`nncf.quantize`", "nncf", "quantize.xml", None),  # OpenVINO chooses for the processor
 ]
 
 
@@ -103,11 +103,9 @@ def in_openvino(path, precision, threads, streams):
     """With one stream all cores share a batch. With several, each works on a batch of its own."""
     import openvino
 
-    options = {
-        "INFERENCE_PRECISION_HINT": precision,
-        "INFERENCE_NUM_THREADS": threads,
-        "NUM_STREAMS": streams,
-    }
+    options = {"INFERENCE_NUM_THREADS": threads, "NUM_STREAMS": streams}
+    if precision:
+        options["INFERENCE_PRECISION_HINT"] = precision
     model = openvino.Core().compile_model(path, "CPU", options)
     if streams == 1:
         request = model.create_infer_request()
