@@ -11,7 +11,9 @@ from minibert.errors import InputError
 from minibert.speed import onednn
 from minibert.speed.compiling import run_compiled
 from minibert.speed.replacement import Replacement
-from minibert.speed.shapes import on_a_rung
+from minibert.speed.shapes import is_traced, on_a_rung
+
+MKL_FROM = 256  # rows. With only AVX2, oneDNN is the faster on few, and MKL by a tenth on many
 
 
 def linear_from(weight: Tensor, bias: Tensor) -> nn.Linear:
@@ -57,6 +59,9 @@ class FrozenWeight:
     def __init__(self, weight: Tensor, dtype: torch.dtype) -> None:
         self.dtype = dtype
         self.is_prepacked = onednn.takes(weight.device, dtype)
+        is_float32 = dtype == torch.float32
+        needs_both = self.is_prepacked and is_float32 and not onednn.beats_mkl(weight.device)
+        self.for_mkl = weight.to(dtype, copy=True) if needs_both else None
         if self.is_prepacked:
             self.tensor = onednn.prepack(weight.to(dtype))
         else:  # with no kernel for int8, the whole numbers are multiplied as floats
@@ -66,8 +71,11 @@ class FrozenWeight:
         """x Wᵀ + b in a floating-point `dtype`, whatever x is in."""
         if x.dtype != self.dtype:
             x = x.to(self.dtype)
-        if self.is_prepacked:
-            return onednn.linear(x, self.tensor, bias, gelu)
+        weight = self.tensor
+        if self.for_mkl is not None and not is_traced(x) and x.shape[:-1].numel() >= MKL_FROM:
+            weight = self.for_mkl
+        elif self.is_prepacked:
+            return onednn.linear(x, weight, bias, gelu)
         if (
             gelu
             and x.is_cuda
@@ -76,9 +84,9 @@ class FrozenWeight:
             and bias is not None
         ):
             # cuBLAS applies tanh's GELU in the same pass. It differs by less than bfloat16 rounds.
-            return torch._addmm_activation(bias, x, self.tensor.T, use_gelu=True)
-        y = functional.linear(x, self.tensor, bias)
-        return functional.gelu(y) if gelu else y
+            return torch._addmm_activation(bias, x, weight.T, use_gelu=True)
+        y = functional.linear(x, weight, bias)
+        return torch.ops.aten.gelu_(y) if gelu else y
 
     def __reduce__(self) -> tuple[Any, ...]:
         """oneDNN's layout cannot be pickled, and may not suit the machine that unpickles it."""
