@@ -14,7 +14,7 @@ def path(request, monkeypatch):
     elif not onednn.suits(getattr(torch, precision)):
         pytest.skip(f"oneDNN is not used for {precision} on this processor")
     # What only pays with AVX-512 is right without it too.
-    monkeypatch.setattr(onednn, "beats_mkl", lambda device: onednn.takes(device, torch.float32))
+    monkeypatch.setattr(onednn, "_has_avx512", lambda: True)
     monkeypatch.setattr(steps, "CPU_CHUNK", dict.fromkeys(steps.CPU_CHUNK, 16))
     monkeypatch.setattr(packed, "ONE_CHUNK_UP_TO", 10)
     monkeypatch.setattr(trainable, "FEWEST_MULTIPLICATIONS", 1)

@@ -165,6 +165,18 @@ def test_a_small_matrix_is_rounded_only_on_many_rows(monkeypatch):
         assert torch.equal(linear(x), always(x))
 
 
+@pytest.mark.skipif(not onednn.suits(torch.float32), reason="oneDNN is not used on this processor")
+@pytest.mark.parametrize(("length", "uses_onednn"), [(9, True), (300, False)])
+def test_with_only_avx2_many_rows_go_to_mkl(monkeypatch, length, uses_onednn):
+    monkeypatch.setattr(onednn, "_has_avx512", lambda: False)
+    model, batch = tiny_model(max_position_embeddings=300), random_batch([length])
+    fast = optimize(model)
+    monkeypatch.setattr(fast, "pooler", None)
+    monkeypatch.setattr(onednn, "linear", Mock(wraps=onednn.linear))
+    assert gap(fast(**batch)[0], model(**batch)[0]) < 1e-5
+    assert onednn.linear.called == uses_onednn
+
+
 def test_the_fused_quantizer_equals_the_public_one():
     x = torch.randn(50, 37, generator=torch.Generator().manual_seed(0))
     x[0], x[1], x[2, 5] = 0, -3, 1e4  # rows with no span, and one with a spike
