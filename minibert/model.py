@@ -189,7 +189,8 @@ class BertEncoder(nn.Module):
 def first_token(hidden_states: Tensor, attention_mask: Tensor | None) -> Tensor:
     """The vector of [CLS], [B, H]. It is in column 0, unless the padding is on the left."""
     first = 0 if attention_mask is None else real_tokens(attention_mask).int().argmax(dim=1)
-    return hidden_states[torch.arange(hidden_states.shape[0]), first]
+    sentences = torch.arange(hidden_states.shape[0], device=hidden_states.device)
+    return hidden_states[sentences, first]
 
 
 class BertPooler(nn.Module):
