@@ -2,8 +2,6 @@
 
 The number of rows is a symbol in the trace, so one compilation serves every length. This is not
 torch.compile, which tests hundreds of assumptions at each call, and takes no prepacked weight.
-
-On a GPU it is unverified.
 """
 
 import threading
@@ -39,13 +37,17 @@ def for_any_size(function: Callable[..., Tensor], dim: int, *examples: Tensor) -
     from torch import _guards, _inductor
     from torch.fx.experimental.proxy_tensor import make_fx
 
+    def with_known_widths(*tensors: Tensor) -> list[Tensor]:
+        """Every size starts as a symbol. A kernel that knows its width keeps a row in registers."""
+        for tensor, example in zip(tensors, examples, strict=True):
+            for symbol, size in zip(tensor.shape, example.shape, strict=True):
+                if size != examples[0].shape[dim]:
+                    int(symbol)  # reading it makes it a constant
+        return [function(*tensors)]
+
     with LOCK, torch.inference_mode(False), torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Inductor's, about its own code
-        tracer = make_fx(
-            lambda *tensors: [function(*tensors)],
-            tracing_mode="symbolic",
-            _allow_non_fake_inputs=True,
-        )
+        tracer = make_fx(with_known_widths, tracing_mode="symbolic", _allow_non_fake_inputs=True)
         trace: Any = tracer(*map(torch.clone, examples))
         inputs = [node.meta["val"] for node in trace.graph.find_nodes(op="placeholder")]
         mode, size = inputs[0].fake_mode, inputs[0].shape[dim]
