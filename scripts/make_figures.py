@@ -1,6 +1,7 @@
 """Remake the plots in docs/figures that no page's own code draws, and that need no data."""
 
 import re
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -51,11 +52,11 @@ def gelu(model, tokenizer):
     return figure
 
 
-def benchmark_cells(workload):
+def benchmark_cells(processor, workload):
     """{contestant: (speed, cosine)} for bert-base, each at its fastest number of streams."""
     page = (FOLDER.parent / "benchmark.md").read_text(encoding="utf-8")
-    best = {}
-    for table in re.findall(r"### bert-base in .*\n\n((?:\|.*\n)+)", page):
+    section, best = page.split(f"\n## {processor}\n")[1].split("\n## ")[0], {}
+    for table in re.findall(r"### bert-base.*\n\n((?:\|.*\n)+)", section):
         header, _, *rows = (line.strip("|").split("|") for line in table.splitlines())
         column = header.index(f" {workload} ")
         for row in rows:
@@ -70,22 +71,23 @@ def benchmark_cells(workload):
 
 def speed(model, tokenizer):
     colours = {"minibert": "C3", "OpenVINO": "C0", "ONNX Runtime": "C2", "transformers": "grey"}
-    figure, labels = new_figure(10, 4.8), {}
+    figure, labels = new_figure(10, 8.5), {}
     workloads = ["one sentence of 16 tokens", "128 sentences"]
-    for axes, workload in zip(figure.subplots(1, 2, sharey=True), workloads, strict=True):
-        for name, (ratio, cosine) in benchmark_cells(workload).items():
+    panels = product(["With AVX-512", "Without AVX-512"], workloads)
+    for axes, (processor, workload) in zip(figure.subplots(2, 2).flat, panels, strict=True):
+        for name, (ratio, cosine) in benchmark_cells(processor, workload).items():
             library = next(each for each in colours if name.startswith(each))
             if "compiled" not in name or workload == workloads[0]:  # a batch runs the same code
                 point = [ratio, max(1 - cosine, 1e-6)]
                 axes.scatter(*point, color=colours[library], label=library)
                 label = name.removeprefix(library).strip(), point, colours[library]
                 labels.setdefault(axes, []).append(label)
-        axes.set(title=f"bert-base, {workload}", xlabel="speed against transformers in float32")
+        axes.set(title=f"{processor}: {workload}", xlabel="speed against transformers in float32")
         axes.set(yscale="log", ylim=(0.4, 1e-7), xlim=(0, axes.get_xlim()[1] * 1.1))
-    cosines = ["1", "0.99999", "0.9999", "0.999", "0.99", "0.9"]
-    figure.axes[0].set_yticks([10.0**power for power in range(-6, 0)], cosines)
-    figure.axes[0].set_ylabel("mean token cosine with float32")
-    figure.axes[0].minorticks_off()
+        cosines = ["1", "0.99999", "0.9999", "0.999", "0.99", "0.9"]
+        axes.set_yticks([10.0**power for power in range(-6, 0)], cosines)
+        axes.set_ylabel("mean token cosine with float32")
+        axes.minorticks_off()
     dots = {dot.get_label(): dot for dot in figure.axes[0].collections}
     figure.axes[0].legend(
         [dots[each] for each in colours], colours, frameon=False, loc="lower left"
