@@ -145,7 +145,7 @@ def variable_length(
     dropout: float,
     distances: Distances | None = None,
 ) -> Tensor:
-    """FlashAttention, which reads packed sentences as they are. Unverified: it needs a GPU."""
+    """FlashAttention, which reads packed sentences as they are."""
     from torch.nn.attention.varlen import varlen_attn
 
     has_filler = len(query) > rows.tokens  # which FlashAttention would leave uninitialised

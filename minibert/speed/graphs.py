@@ -1,7 +1,5 @@
 """CUDA graphs. On a small batch a GPU spends its time waiting for Python to launch kernels; a
 graph records the launches once, for one shape, and replays them as one.
-
-Unverified: this has run against a stand-in on a CPU, but never on a GPU.
 """
 
 import threading

@@ -40,8 +40,8 @@ def optimize(
 
     With `training=True` it is a twin that shares the parameters of `model`.
 
-    With `compile=True` it takes longer to make and needs a C++ compiler. It is then faster on one
-    short sentence, and on a GPU on any batch.
+    With `compile=True` it takes longer to make and needs a C++ compiler. A CPU is then faster on
+    one short sentence, and a GPU adds and normalises in one kernel.
 
     The result's `optimizations` lists what was applied, what was not, and why.
     """
