@@ -29,17 +29,20 @@ def suite(texts, settings):
 
     with (
         tempfile.TemporaryDirectory() as folder,
-        exported_peers(TEACHER, calibration_rows, settings, AUTO) as (_, peers),
+        exported_peers(TEACHER, calibration_rows, settings, AUTO) as (exact, rounding),
     ):
         if not settings.student:
             with new_worker() as worker:
                 worker.submit(distill, texts.data / "sst2/train.tsv", folder).result()
+        ours = {"": TEACHER, ", the student": settings.student or folder}
         contestants = [
             contestant("transformers float32, sorted", TEACHER, "float32", "sorted"),
-            *peers,
-            contestant("**minibert** int8", TEACHER, "int8", "whole"),
-            contestant(
-                "**minibert** int8, the student", settings.student or folder, "int8", "whole"
+            *exact,
+            *rounding,
+            *(
+                contestant(f"**minibert** {precision}{which}", name, precision, "whole")
+                for which, name in ours.items()
+                for precision in ("float32", "int8")
             ),
         ]
         workloads = {f"{len(rows)} sentences": encode(texts.sentences)}
