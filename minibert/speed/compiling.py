@@ -2,6 +2,8 @@
 
 The number of rows is a symbol in the trace, so one compilation serves every length. This is not
 torch.compile, which tests hundreds of assumptions at each call, and takes no prepacked weight.
+
+On a GPU it is unverified.
 """
 
 import threading
