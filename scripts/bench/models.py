@@ -69,6 +69,7 @@ def in_torch(library, name, precision, batching, device, compile=False, auto="Au
             {"dtype": getattr(torch, precision)} if precision else {"attn_implementation": "eager"}
         )
         model = getattr(transformers, auto).from_pretrained(name, **options).to(device)
+        model = torch.compile(model, mode="reduce-overhead") if compile else model
     else:
         model = getattr(minibert, auto).from_pretrained(name).to(device)
         model = minibert.optimize(model, precision, compile=compile) if precision else model
@@ -76,6 +77,8 @@ def in_torch(library, name, precision, batching, device, compile=False, auto="Au
     @torch.inference_mode()
     def call(batch):
         hidden = model(**batch)[0]
+        if compile and library == "transformers":  # its next CUDA graph overwrites the result
+            hidden = hidden.clone()
         if hidden.is_cuda:
             torch.cuda.synchronize(device)
         return hidden
@@ -273,6 +276,7 @@ def race_models(title, name, workloads, settings):
 
     first = contestant("transformers float32, sorted", "float32", "sorted")
     half, other = ("bfloat16", "int8") if on_cpu else ("float16", "bfloat16")
+    compiled = contestant(f"transformers {half}, sorted, compiled", half, "sorted", compile=True)
     calibration_rows = [row for rows in workloads.values() for row in rows[:32]]
     with exported_peers(name, calibration_rows, settings) as (exact, rounding):
         in_float32 = [
@@ -285,7 +289,7 @@ def race_models(title, name, workloads, settings):
         race(f"{title} in float32", [first, *in_float32], workloads, settings)
         in_fewer_bits = [
             contestant(f"transformers {half}, sorted", half, "sorted"),
-            *rounding,
+            *(rounding if on_cpu else [compiled]),
             *ours(half),
             *ours(other),
         ]

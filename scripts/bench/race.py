@@ -115,8 +115,8 @@ def race(
     cells: list[list[str]] = [[] for _ in contestants]
     with ExitStack() as stack:
         workers = [stack.enter_context(new_worker()) for _ in contestants]
-        for worker, contestant in zip(workers, contestants, strict=True):
-            worker.submit(_load, contestant).result()
+        for loading in [w.submit(_load, c) for w, c in zip(workers, contestants, strict=True)]:
+            loading.result()
         for workload in workloads.values():
             results = [worker.submit(_warm_up, workload).result() for worker in workers]
             rounds = [[w.submit(_turn).result() for w in workers] for _ in range(settings.rounds)]

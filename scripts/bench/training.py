@@ -6,6 +6,8 @@ import tempfile
 from functools import partial
 from statistics import fmean
 
+import numpy as np
+
 import minibert
 from bench.race import Attempt, Contestant, race
 from minibert.base.defaults import BERT
@@ -143,23 +145,32 @@ def random_step(model, precision):
     return step
 
 
-def random_bert_base(twin, device):
+def random_bert_base(library, twin, device):
     from bench.checks import new_batch
 
-    model = minibert.BertForSequenceClassification(minibert.BertConfig()).to(device)
+    library = importlib.import_module(library)
+    model = library.BertForSequenceClassification(library.BertConfig()).to(device)
     step = random_step(minibert.optimize(model, training=True) if twin else model, "bfloat16")
-    return lambda lengths: [Attempt(partial(step, new_batch(lengths, device)), lambda _: None)]
+    return lambda lengths: stepper([new_batch(each, device) for each in lengths], step)
 
 
 def random_suite(settings):
     contestants = [
-        Contestant(
-            f"**minibert** {name}", "minibert", partial(random_bert_base, twin, settings.device)
-        )
-        for name, twin in (("plain", False), ("twin", True))
+        Contestant(name, library, partial(random_bert_base, library, twin, settings.device))
+        for name, library, twin in [
+            ("transformers, shuffled", "transformers", False),
+            ("**minibert** plain", "minibert", False),
+            ("**minibert** twin", "minibert", True),
+        ]
     ]
-    workloads = {"32 rows of 4 to 128 tokens": list(range(4, 129, 4))}
-    race("bert-base, random weights: a training step in bfloat16", contestants, workloads, settings)
+    # With the long tail of real texts, so that each batch has a shape of its own.
+    spread = np.random.default_rng(0).lognormal(0, 0.45, (500, BATCH))
+    workloads = {
+        f"{STEPS} steps of {BATCH} rows of about {n} tokens": (spread * n).clip(2, 512).astype(int)
+        for n in ((24,) if settings.device == "cpu" else (24, 200))
+    }
+    title = "bert-base, random weights: training in bfloat16"
+    race(title, contestants, workloads, settings, summarise=fmean)
 
 
 def suite(texts, settings):
