@@ -28,7 +28,7 @@ def within(request):
 
 @pytest.fixture(autouse=True)
 def int8_at_any_size(monkeypatch):
-    """Otherwise a tiny model in int8 would run in bfloat16, and test nothing of int8."""
+    """Otherwise a tiny model in int8 would run in floats, and test nothing of int8."""
     monkeypatch.setattr(int8, "SMALL_MATRIX", 0)
 
 

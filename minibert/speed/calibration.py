@@ -63,9 +63,10 @@ def too_sensitive_for_int8(
         so_far += map(paths.__getitem__, layer.modules())
         linears = [x for x in layer.modules() if isinstance(x, nn.Linear) and paths[x] in typical]
         for last in linears[-1:]:
-            # A shared layer makes the same error at each turn, and most of it in its last matrix.
+            # A shared layer makes the same error at each turn, mostly at the end of each half.
             if layers.count(layer) > 1:
-                bits[paths[last]] = 16
+                ends = (x for x in linears if x is last or paths[x].endswith("attention.dense"))
+                bits |= {paths[x]: 16 for x in ends}
             # Some layers pick a few tokens for attention to rest on, and give them huge values.
             # A little noise in any earlier layer makes them pick others.
             if nn.functional.linear(typical[paths[last]], last.weight).abs().max() > MASSIVE:

@@ -23,9 +23,14 @@ from minibert.speed.shapes import is_traced
 
 BLOCK = 32  # channels rotated together: 16 loses accuracy, and 64 only costs time
 # Rounding takes ten more operators, which a small matrix repays only on many rows. So it is also
-# kept in bfloat16. A larger one repays them on any: there is half as much of it to read.
+# kept in floats. A larger one repays them on any: there is so much less of it to read.
 SMALL_MATRIX = 1 << 20  # weights
-FEWEST_MULTIPLICATIONS = 1 << 27
+FEWEST_MULTIPLICATIONS = {torch.bfloat16: 1 << 27, torch.float32: 1 << 24}
+
+
+def fastest_float(device: torch.device) -> torch.dtype:
+    """For whatever is not done in 8 bits."""
+    return torch.bfloat16 if onednn.takes(device, torch.bfloat16) else torch.float32
 
 
 class Int8Linear(FrozenLinear):
@@ -37,9 +42,9 @@ class Int8Linear(FrozenLinear):
         rotate: bool,
         **options: bool,
     ) -> None:
-        unrounded = None
-        if weight.numel() < SMALL_MATRIX and onednn.takes(weight.device, torch.bfloat16):
-            unrounded = FrozenLinear(weight, bias, torch.bfloat16, **options).multiply
+        unrounded, dtype = None, fastest_float(weight.device)
+        if weight.numel() < SMALL_MATRIX:
+            unrounded = FrozenLinear(weight, bias, dtype, **options).multiply
         smoothing = None
         if typical_inputs is not None:  # meet halfway: x and W each take a root of the outlier
             channel_sizes = _root_mean_square(typical_inputs)
@@ -49,19 +54,18 @@ class Int8Linear(FrozenLinear):
         rotation = _hadamard(weight.shape[1], weight.device) if rotate else None
         weight = _rotated(weight, rotation)
         # Weights are rounded once, row by row, to whole steps from -127 to 127.
-        steps = weight.abs().amax(dim=1).clamp(min=1e-12) / 127
+        steps = onednn.int8_reach(weight).clamp(min=1e-12) / 127
         levels = (weight / steps[:, None]).round()
 
         bias = torch.zeros_like(steps) if bias is None else bias
         super().__init__(levels, bias, torch.int8, **options)
         self.smoothing, self.rotation, self.unrounded = smoothing, rotation, unrounded
+        self.fewest_rows = FEWEST_MULTIPLICATIONS[dtype] / weight.numel()
         self.weight_steps, self.weight_sums = steps, levels.sum(dim=1) * steps
         self.weight_zeros = torch.zeros_like(steps, dtype=torch.long)
 
     def multiply(self, x: Tensor) -> Tensor:
-        if self.unrounded and (
-            is_traced(x) or x.numel() * self.out_features < FEWEST_MULTIPLICATIONS
-        ):
+        if self.unrounded and (is_traced(x) or x.shape[:-1].numel() < self.fewest_rows):
             return self.unrounded(x)
         if x.dim() != 2:
             return self.multiply(x.reshape(-1, x.shape[-1])).view(*x.shape[:-1], self.out_features)
@@ -107,7 +111,7 @@ def _rotated(x: Tensor, rotation: FrozenWeight | None) -> Tensor:
     size = rotation.tensor.shape[1]
     # Given a view(), the compiler would compute x in these blocks too, and several times slower.
     blocks = x.contiguous().as_strided((x.shape[0] * (x.shape[1] // size), size), (size, 1))
-    return rotation.linear(blocks).view(x.shape)
+    return rotation.linear(blocks).float().view(x.shape)  # autocast may have made it bfloat16
 
 
 def _root_mean_square(x: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 ROW_TRAILER = 8  # bytes; see quantize_rows
+ONE_BY_ONE = [1, 1], [0, 0], [1, 1]  # the stride, padding and dilation of an int8 convolution
 
 
 def _cpu() -> Any:
@@ -20,6 +21,10 @@ def _cpu() -> Any:
 
 def _has_avx512() -> bool:
     return torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+def _has_vnni() -> bool:
+    return bool(_cpu().get("avx512_vnni") or _cpu().get("avx_vnni"))
 
 
 def takes(device: torch.device, dtype: torch.dtype) -> bool:
@@ -38,8 +43,8 @@ def suits(dtype: torch.dtype) -> bool:
     """Whether the operators exist here, give right answers, and suit this processor."""
     if dtype == torch.float32:
         suitable = "AMD" in _cpu().get("cpu_name", "") and _cpu().get("avx2")
-    elif dtype == torch.int8:  # without VNNI, sums of multiplied bytes saturate at 16 bits
-        suitable = _cpu().get("avx512_vnni") or _cpu().get("avx_vnni")
+    elif dtype == torch.int8:
+        suitable = _cpu().get("avx2")
     else:
         suitable = dtype == torch.bfloat16 and _cpu().get("avx512_bf16")
     try:
@@ -53,9 +58,11 @@ def _multiplies_correctly(dtype: torch.dtype) -> bool:
     expected = x.long() @ x.long().T
     if dtype == torch.int8:
         levels, step, lowest = quantize_rows(x[:1].float())  # it spans 255, so nothing is rounded
+        weight = x if _has_vnni() else x // 2  # see int8_reach
         scales = torch.ones(2, dtype=torch.float32, device="cpu")
-        result = int8_linear(levels, prepack(x), scales, scales.long() * 0)
-        return torch.equal(result * step + lowest * x.sum(dim=1), expected[:1].float())
+        result = int8_linear(levels, prepack(weight), scales, scales.long() * 0)
+        expected = x[:1].long() @ weight.long().T
+        return torch.equal(result * step + lowest * weight.sum(dim=1), expected.float())
     results = [linear(x, x, None), linear(x, prepack(x), None)]
     if dtype == torch.float32:
         results.append(grouped_linear(x[:, None], x[None], x.new_zeros(1, 2))[:, 0])
@@ -65,16 +72,23 @@ def _multiplies_correctly(dtype: torch.dtype) -> bool:
 
 def prepack(weight: Tensor) -> Tensor:
     """The weight in the blocked layout that oneDNN would otherwise build at every call."""
-    if weight.dtype == torch.int8:
-        weight = functional.pad(weight, (0, ROW_TRAILER))  # zeros, which cancel the trailer
-        return torch.ops.onednn.qlinear_prepack(weight.contiguous(), [256, weight.shape[1]])
-    return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 256)
+    if weight.dtype != torch.int8:
+        return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 256)
+    weight = functional.pad(weight, (0, ROW_TRAILER)).contiguous()  # zeros cancel the trailer
+    if _has_vnni():
+        return torch.ops.onednn.qlinear_prepack(weight, [256, weight.shape[1]])
+    # Without VNNI, only a 1 × 1 convolution keeps its layout. On a sentence it is 1.6× as fast.
+    scales, image_shape = weight.new_ones(len(weight)).float(), [1, weight.shape[1], 1, 256]
+    filters = _as_filters(weight[None])
+    return torch.ops.onednn.qconv_prepack(filters, scales, 1.0, 0, *ONE_BY_ONE, 1, image_shape)
 
 
 def unpack(prepacked: Tensor) -> Tensor:
     """The weight that `prepack` was given."""
     weight = prepacked.to_dense()
-    return weight.T[:, :-ROW_TRAILER] if weight.dtype == torch.int8 else weight
+    if weight.dtype != torch.int8:
+        return weight
+    return (weight.T if weight.dim() == 2 else weight.flatten(1))[:, :-ROW_TRAILER]
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
@@ -110,7 +124,7 @@ def _settings(groups: int) -> tuple[Any, ...]:
 
 
 def _as_image(x: Tensor) -> Tensor:
-    return x.view(1, len(x), 1, -1).permute(0, 3, 1, 2)  # channels last, so nothing moves
+    return x.view(1, x.shape[0], 1, -1).permute(0, 3, 1, 2)  # channels last, so nothing moves
 
 
 def _as_filters(weights: Tensor) -> Tensor:
@@ -135,11 +149,26 @@ def quantize_rows(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return levels, step, lowest
 
 
+def int8_reach(weight: Tensor) -> Tensor:
+    """For each row of W, the largest magnitude that 8 bits must hold.
+
+    Without VNNI, two neighbouring products are added in 16 bits, which saturate. They cannot if
+    the sum of the two weights fits in 8 bits too. That makes a step 1.4 times as large, where the
+    usual remedy, 7 bits, doubles it.
+    """
+    if takes(weight.device, torch.int8) and not _has_vnni():
+        weight = torch.cat([weight, weight[:, 1:] + weight[:, :-1]], dim=1)
+    return weight.abs().amax(dim=1)
+
+
 def int8_linear(levels: Tensor, weight: Tensor, row_scales: Tensor, row_zeros: Tensor) -> Tensor:
     """The bytes of `quantize_rows` times Wᵀ, in float32, with a scale for each row of W.
 
     They must be unsigned: given signed bytes, the operator runs thousands of times slower.
     """
-    return torch.ops.onednn.qlinear_pointwise.default(
-        levels, 1.0, 0, weight, row_scales, row_zeros, None, 1.0, 0, torch.float32, "none", [], ""
-    )
+    operands = 1.0, 0, weight, row_scales, row_zeros, None
+    to_float32: Any = 1.0, 0, torch.float32, "none", [], ""
+    if weight.dim() == 2:
+        return torch.ops.onednn.qlinear_pointwise.default(levels, *operands, *to_float32)
+    convolve = torch.ops.onednn.qconv_pointwise.default
+    return _as_rows(convolve(_as_image(levels), *operands, *ONE_BY_ONE, 1, *to_float32), 1)[:, 0]

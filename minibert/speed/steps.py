@@ -16,7 +16,7 @@ from minibert.speed.calibration import too_sensitive_for_int8, typical_inputs
 from minibert.speed.compiling import OneSentence
 from minibert.speed.frozen import AddAndNorm, FrozenLinear, LinearGelu, linear_from
 from minibert.speed.heads import PackedHead
-from minibert.speed.int8 import Int8Linear
+from minibert.speed.int8 import Int8Linear, fastest_float
 from minibert.speed.packed import (
     FusedSelfAttention,
     PackedBertModel,
@@ -82,8 +82,7 @@ class Steps:
         self.takes_small_batches = not training and (compile or graphs.can_record(self.device))
         self.dtype = self.attention_dtype = getattr(torch, precision)
         if self.dtype == torch.int8:
-            has_bfloat16 = onednn.takes(self.device, torch.bfloat16)
-            self.attention_dtype = torch.bfloat16 if has_bfloat16 else torch.float32
+            self.attention_dtype = fastest_float(self.device)
 
     def __iter__(self) -> Iterator[Step]:
         yield Step("skip padding", (plain.BertLayer,), self.pack_layer, takes_relatives=True)

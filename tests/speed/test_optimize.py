@@ -144,24 +144,47 @@ def test_an_offset_shared_by_all_keys_costs_no_accuracy(path, precision):
     assert cosine(got, model(**batch)[0], batch["attention_mask"]) > 0.999
 
 
-@pytest.mark.skipif(not onednn.suits(torch.int8), reason="needs VNNI")
-def test_both_int8_paths_round_alike(monkeypatch):
+needs_int8 = pytest.mark.skipif(not onednn.suits(torch.int8), reason="needs AVX2")
+
+
+@needs_int8
+@pytest.mark.parametrize("has_vnni", {False, onednn._has_vnni()})
+def test_both_int8_paths_round_alike(monkeypatch, has_vnni):
+    monkeypatch.setattr(onednn, "_has_vnni", lambda: has_vnni)
     x = torch.randn(9, 32)
     private = optimize(tiny_model(), "int8").encoder.layer[0].intermediate
     monkeypatch.setattr(onednn, "suits", lambda dtype: False)
-    assert gap(optimize(tiny_model(), "int8").encoder.layer[0].intermediate(x), private(x)) < 1e-4
+    public = pickle.loads(pickle.dumps(private))
+    assert private.matrix.is_prepacked and not public.matrix.is_prepacked
+    assert gap(public(x), private(x)) < 1e-4
 
 
-@pytest.mark.skipif(not onednn.suits(torch.bfloat16), reason="needs bfloat16 instructions")
+@needs_int8
+@pytest.mark.parametrize("made_with_vnni", [False, True])
+@pytest.mark.parametrize(("outputs", "inputs"), [(5, 2), (21, 77), (96, 386), (64, 3072)])
+def test_int8_never_saturates_without_vnni(monkeypatch, made_with_vnni, outputs, inputs):
+    """Large weights of one sign meet inputs at the highest level, on any machine."""
+    torch.manual_seed(0)
+    weight = (1 - torch.rand(outputs, inputs) / 50) * torch.randn(outputs, 1).sign()
+    x = (torch.arange(inputs) != torch.randint(inputs, (40, 1))).float()
+    monkeypatch.setattr(onednn, "_has_vnni", lambda: made_with_vnni)
+    saved = pickle.dumps(int8.Int8Linear(weight, None, None, rotate=False))
+    monkeypatch.setattr(onednn, "_has_vnni", lambda: False)
+    linear = pickle.loads(saved)
+    assert linear.matrix.is_prepacked != made_with_vnni
+    torch.testing.assert_close(linear(x), x @ weight.T, rtol=0.01, atol=0)
+
+
 def test_a_small_matrix_is_rounded_only_on_many_rows(monkeypatch):
     def up(precision):
         return optimize(tiny_model(), precision).encoder.layer[0].intermediate
 
     x, always = torch.randn(12, 32), up("int8")
     monkeypatch.setattr(int8, "SMALL_MATRIX", 1 << 20)
-    monkeypatch.setattr(int8, "FEWEST_MULTIPLICATIONS", 10 * 32 * 48)
+    dtype = int8.fastest_float(x.device)
+    monkeypatch.setitem(int8.FEWEST_MULTIPLICATIONS, dtype, 10 * 32 * 48)
     for linear in (up("int8"), pickle.loads(pickle.dumps(up("int8")))):
-        assert torch.equal(linear(x[:8]), up("bfloat16")(x[:8]))
+        assert torch.equal(linear(x[:8]), up(str(dtype).removeprefix("torch."))(x[:8]))
         assert torch.equal(linear(x), always(x))
 
 
