@@ -78,14 +78,8 @@ class FrozenWeight:
             weight = self.for_mkl
         elif self.is_prepacked:
             return onednn.linear(x, weight, bias, gelu)
-        if (
-            gelu
-            and x.is_cuda
-            and self.dtype == torch.bfloat16
-            and x.dim() == 2
-            and bias is not None
-        ):
-            # cuBLAS applies tanh's GELU in the same pass. It differs by less than bfloat16 rounds.
+        if gelu and x.is_cuda and x.element_size() == 2 and x.dim() == 2 and bias is not None:
+            # cuBLAS applies tanh's GELU in the same pass. It is within 0.0005 of the exact one.
             return torch._addmm_activation(bias, x, weight.T, use_gelu=True)
         y = functional.linear(x, weight, bias)
         return torch.ops.aten.gelu_(y) if gelu else y
