@@ -33,9 +33,9 @@ CPU_CHUNK = {torch.float32: 1024, torch.bfloat16: 2048, torch.int8: 2048}
 GPU_CHUNK = 65536
 # Tokens, with padding, up to which a GPU waits for Python. In float32 it multiplies far slower.
 GRAPH_TOKENS = {torch.float32: 512, torch.float16: 4096, torch.bfloat16: 4096}
-# Values in a chunk's [T, I] on a CPU: 18 MB, and int8 has two at once. glibc keeps at most 62 MB
+# Values in all the [T, I] that a chunk holds at once on a CPU: 36 MB. glibc keeps at most 62 MB
 # for reuse, so with more each layer would fault its pages in anew.
-WIDEST_ACTIVATION = 9 << 19
+WIDE_ACTIVATIONS = 9 << 20
 # What these do with a linear layer's result works in any precision.
 TAKE_ANY_PRECISION = (
     *(FusedSelfAttention, AddAndNorm, PackedLayer),
@@ -150,7 +150,9 @@ class Steps:
             return PackedBertModel(bert, None, onednn.beats_mkl(self.device))
         if self.device.type != "cpu":
             return PackedBertModel(bert, GPU_CHUNK, False)
-        widest = WIDEST_ACTIVATION // self.config.intermediate_size
+        # int8 holds one and its rotation. In a relative's own layers, it smooths it first.
+        at_once = 3 if any(map(_is_relative, bert.layers_in_order())) else 2
+        widest = WIDE_ACTIVATIONS // (at_once * self.config.intermediate_size)
         chunk = min(CPU_CHUNK[self.dtype], widest)
         return PackedBertModel(bert, chunk, onednn.takes(self.device, self.dtype))
 
