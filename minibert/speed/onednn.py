@@ -77,7 +77,8 @@ def prepack(weight: Tensor) -> Tensor:
     weight = functional.pad(weight, (0, ROW_TRAILER)).contiguous()  # zeros cancel the trailer
     if _has_vnni():
         return torch.ops.onednn.qlinear_prepack(weight, [256, weight.shape[1]])
-    # Without VNNI, only a 1 × 1 convolution keeps its layout. On a sentence it is 1.6× as fast.
+    # Without VNNI, that operator lays W out again at every call. A 1 × 1 convolution does not, and
+    # on one sentence is 1.6 times as fast.
     scales, image_shape = weight.new_ones(len(weight)).float(), [1, weight.shape[1], 1, 256]
     filters = _as_filters(weight[None])
     return torch.ops.onednn.qconv_prepack(filters, scales, 1.0, 0, *ONE_BY_ONE, 1, image_shape)
