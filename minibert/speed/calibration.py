@@ -65,8 +65,9 @@ def too_sensitive_for_int8(
         for last in linears[-1:]:
             # A shared layer makes the same error at each turn, mostly at the end of each half.
             if layers.count(layer) > 1:
-                ends = (x for x in linears if x is last or paths[x].endswith("attention.dense"))
-                bits |= {paths[x]: 16 for x in ends}
+                bits[paths[last]] = 16
+                if parts := getattr(layer, "as_in_bert", None):
+                    bits[f"{paths[layer]}.{parts[0]}"] = 16
             # Some layers pick a few tokens for attention to rest on, and give them huge values.
             # A little noise in any earlier layer makes them pick others.
             if nn.functional.linear(typical[paths[last]], last.weight).abs().max() > MASSIVE:

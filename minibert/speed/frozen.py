@@ -60,7 +60,7 @@ class FrozenWeight:
         self.dtype = dtype
         self.is_prepacked = onednn.takes(weight.device, dtype)
         if self.is_prepacked and dtype == torch.int8:  # it may have been rounded on another machine
-            self.is_prepacked = bool(onednn.int8_reach(weight.short()).max() <= 128)
+            self.is_prepacked = not onednn.may_saturate(weight)
         is_float32 = dtype == torch.float32
         needs_both = self.is_prepacked and is_float32 and not onednn.beats_mkl(weight.device)
         self.for_mkl = weight.to(dtype, copy=True) if needs_both else None

@@ -55,7 +55,6 @@ def suits(dtype: torch.dtype) -> bool:
 
 def _multiplies_correctly(dtype: torch.dtype) -> bool:
     x = torch.tensor([[127, 127, -128, 5], [0, 1, 2, -3]], dtype=dtype, device="cpu")
-    expected = x.long() @ x.long().T
     if dtype == torch.int8:
         levels, step, lowest = quantize_rows(x[:1].float())  # it spans 255, so nothing is rounded
         weight = x if _has_vnni() else x // 2  # see int8_reach
@@ -63,6 +62,7 @@ def _multiplies_correctly(dtype: torch.dtype) -> bool:
         result = int8_linear(levels, prepack(weight), scales, scales.long() * 0)
         expected = x[:1].long() @ weight.long().T
         return torch.equal(result * step + lowest * weight.sum(dim=1), expected.float())
+    expected = x.long() @ x.long().T
     results = [linear(x, x, None), linear(x, prepack(x), None)]
     if dtype == torch.float32:
         results.append(grouped_linear(x[:, None], x[None], x.new_zeros(1, 2))[:, 0])
@@ -160,6 +160,11 @@ def int8_reach(weight: Tensor) -> Tensor:
     if takes(weight.device, torch.int8) and not _has_vnni():
         weight = torch.cat([weight, weight[:, 1:] + weight[:, :-1]], dim=1)
     return weight.abs().amax(dim=1)
+
+
+def may_saturate(levels: Tensor) -> bool:
+    """For a W that is rounded already. 16 bits hold 255 × 128."""
+    return not _has_vnni() and bool(int8_reach(levels.short()).max() > 128)
 
 
 def int8_linear(levels: Tensor, weight: Tensor, row_scales: Tensor, row_zeros: Tensor) -> Tensor:
