@@ -1,5 +1,6 @@
 """Several processes, as torchrun starts them. Alone, a process is a group of one."""
 
+import importlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -51,6 +52,9 @@ def join_process_group(device: torch.device) -> Iterator[ProcessGroup]:
         torch.cuda.set_device(device)
     starts_it = not distributed.is_initialized()
     if starts_it:
+        # An optimiser imports this, and its default arguments keep any group that exists by then.
+        # That group's threads would outlive it, and now and then abort the process as it exits.
+        importlib.import_module("torch.distributed.nn.functional")
         # The others wait for as long as the main process takes to evaluate.
         backend = "nccl" if device.type == "cuda" else "gloo"
         distributed.init_process_group(backend, timeout=timedelta(hours=6))

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -292,6 +293,7 @@ def in_two_processes(book, folder):
     objective = pretraining_objective(book, folder)
     with join_process_group(torch.device("cpu")) as group:
         assert group.size == 2
+        world = weakref.ref(torch.distributed.group.WORLD)
         for rows in (11, 1):  # with one row, a process has nothing to do
             together, alone = (
                 tiny_model("BertForPreTraining", **NO_DROPOUT).double() for _ in range(2)
@@ -309,6 +311,7 @@ def in_two_processes(book, folder):
         pretrain(
             book, folder / "two", model=folder / "base", device="cpu", gradient_checkpointing=True
         )
+    assert world() is None, "the group's threads live on, and may abort the process as it exits"
 
 
 def test_two_processes_give_the_gradient_and_the_model_of_one(book, tmp_path):
