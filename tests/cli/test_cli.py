@@ -300,6 +300,8 @@ def test_offline_with_nothing_cached(tmp_path):
     [(lambda p: p.stdout.close(), 141), (lambda p: p.send_signal(signal.SIGINT), 130)],
 )
 def test_a_closed_pipe_and_ctrl_c_end_quietly(file, checkpoints, stop, status):
+    # A background job ignores SIGINT, and its children would too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with file("a cat\n" * 100_000).open() as lines:
         command = [*MINIBERT, "tokenize", "--model", checkpoints["bert"]]
         process = subprocess.Popen(
