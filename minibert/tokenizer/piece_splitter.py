@@ -9,7 +9,7 @@ from minibert.tokenizer.bpe import ByteLevelBPE
 from minibert.tokenizer.caches import Cache
 from minibert.tokenizer.normalizer import is_cjk, is_punctuation
 from minibert.tokenizer.rewriting import Rewriter
-from minibert.tokenizer.splitter import Offset, Splitter
+from minibert.tokenizer.splitter import Offset, Splitter, trimmed
 from minibert.tokenizer.unigram import Unigram
 from minibert.tokenizer.vocabulary import Vocabulary
 
@@ -55,8 +55,9 @@ class PieceSplitter(Splitter):
         offsets: list[Offset] = []
         for stretch, places, added_id in self.stretches(text, normalize=True):
             if added_id is not None:
+                is_prefixed = self.model.add_prefix_space and not ids
                 ids.append(added_id)
-                offsets.append(self._added_offset(stretch, places))
+                offsets.append(self._added_offset(stretch, places, is_prefixed))
                 continue
             at = 0
             for chunk in _chunks(stretch):
@@ -125,15 +126,12 @@ class PieceSplitter(Splitter):
         return tuple(layout)
 
     def _trimmed(self, ids: Sequence[int], offsets: list[Offset]) -> list[Offset]:
-        """RoBERTa's offsets leave out a piece's spaces, except one that was put before the text."""
         tokens, added = self.vocabulary.tokens, self.vocabulary.added
-        for at, (token_id, (start, end)) in enumerate(zip(ids, offsets, strict=True)):
+        for at, (token_id, offset) in enumerate(zip(ids, offsets, strict=True)):
             token = tokens[token_id]
             if "Ġ" in token and token_id not in added:
-                left, right = (len(token) - len(x) for x in (token.lstrip("Ġ"), token.rstrip("Ġ")))
-                is_prefix = self.model.add_prefix_space and left == 1 and not (at and start)
-                start = start if is_prefix else min(start + left, end)
-                offsets[at] = start, max(end - right, start)
+                is_prefixed = self.model.add_prefix_space and not (at and offset[0])
+                offsets[at] = trimmed(offset, token, "Ġ", is_prefixed)
         return offsets
 
     def _text(self, ids: Sequence[int]) -> str:

@@ -7,6 +7,7 @@ import base64
 import re
 import struct
 import unicodedata
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
@@ -80,12 +81,22 @@ def compose(text: str) -> Iterator[Edit]:
         for match in re.finditer(".[mj]*", text.translate(_KINDS)):
             start, end = match.span()
             if (new := unicodedata.normalize("NFC", text[start:end])) != text[start:end]:
-                # A few letters come apart. If some are joined, the first takes in the others.
-                apart = [
-                    i for i in range(start, end) for _ in unicodedata.normalize("NFC", text[i])
-                ]
-                apart += apart[-1:] * (len(new) - len(apart))
-                yield start, end, new, apart[:1] + apart[len(apart) - len(new) + 1 :]
+                yield start, end, new, _composed_origins(text[start:end], new, start)
+
+
+def _composed_origins(old: str, new: str, start: int) -> list[int]:
+    """NFC takes characters apart, sorts their accents and joins them again. As in transformers, a
+    new character uses up one place of `old` for each first part in it, or else shares the last."""
+    is_first = defaultdict[str, deque[bool]](deque)  # for each time that a part occurs
+    for char in old:
+        for index, part in enumerate(unicodedata.normalize("NFD", char)):
+            is_first[part].append(index == 0)
+    origins, place = [], start
+    for char in new:
+        used = sum(is_first[part].popleft() for part in unicodedata.normalize("NFD", char))
+        origins.append(place if used else place - 1)
+        place += used
+    return origins
 
 
 def _kind(char: str) -> str:

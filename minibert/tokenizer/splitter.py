@@ -116,12 +116,17 @@ class Splitter(ABC):
             else:
                 yield stretch, places, added_id
 
-    def _added_offset(self, token: str, places: Sequence[int]) -> Offset:
-        start, end = places[0], places[-1] + 1
-        if self.trim_offsets:
-            start = min(start + len(token) - len(token.lstrip(SPACES)), end)
-            end = max(end - len(token) + len(token.rstrip(SPACES)), start)
-        return start, end
+    def _added_offset(self, token: str, places: Sequence[int], is_prefixed: bool = False) -> Offset:
+        offset = places[0], places[-1] + 1
+        return trimmed(offset, token, SPACES, is_prefixed) if self.trim_offsets else offset
+
+
+def trimmed(offset: Offset, token: str, spaces: str, is_prefixed: bool) -> Offset:
+    """RoBERTa's offsets leave out a token's spaces, except one that may be add_prefix_space's."""
+    start, end = offset
+    left, right = len(token) - len(token.lstrip(spaces)), len(token) - len(token.rstrip(spaces))
+    start = start if is_prefixed and left == 1 else min(start + left, end)
+    return start, max(end - right, start)
 
 
 class WordPieceSplitter(Splitter):

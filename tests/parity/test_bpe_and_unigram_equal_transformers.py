@@ -5,10 +5,11 @@ import pickle
 import random
 import unicodedata
 from functools import cache
+from itertools import product
 
 import pytest
 import transformers
-from hypothesis import given, settings, strategies as st
+from hypothesis import example, given, settings, strategies as st
 from support import PUBLISHED, differing_characters
 from tokenizers import normalizers, pre_tokenizers
 
@@ -92,6 +93,12 @@ def test_any_text(key, text):
     assert_same(*both(key), text)
 
 
+@pytest.mark.large
+def test_offsets_where_nfc_splits_sorts_and_joins_accents():
+    parts = "eéệ\u0301\u0327\u0323\u0344\u0958\u0f73하\u11ab"
+    assert_same(*both("modernbert"), list(map("".join, product(parts, repeat=3))))
+
+
 @each_tokenizer
 def test_ids_are_the_same_with_offsets_and_when_the_caches_overflow(key, monkeypatch):
     """Half of the texts are printable ASCII, which takes shortcuts."""
@@ -121,6 +128,7 @@ def test_offsets_stay_right_where_the_first_character_is_deleted():
 
 @pytest.mark.parametrize("options", [{"add_prefix_space": True}, {"trim_offsets": False}], ids=str)
 @given(text=tricky_text)
+@example(text=" <mask>")
 def test_robertas_options(options, text):
     assert_same(*both("roberta", **options), text)
     assert_same(*both("roberta", **options), text.split(" "), is_split_into_words=True)
