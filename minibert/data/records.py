@@ -31,7 +31,9 @@ def csv_records(source: Source, lines: Lines, separator: str) -> Records:
             )
 
 
-def tsv_records(source: Source, lines: Lines, width: int, quotes_are_text: bool) -> Records:
+def tsv_records(
+    source: Source, lines: Lines, width: int, is_ragged: bool, quotes_are_text: bool
+) -> Records:
     """A quote mark is text, as in GLUE, unless only a spreadsheet's quoting explains it."""
     again: list[tuple[int, str]] = []  # lines that were looked at too early, the next one last
 
@@ -49,7 +51,7 @@ def tsv_records(source: Source, lines: Lines, width: int, quotes_are_text: bool)
         if '"' in line and not quotes_are_text:
             if any(cell.startswith('"') and cell.count('"') % 2 for cell in cells):
                 joined = _unquoted(noting(seen := [(number, line)]), "\t")
-                if len(joined) == width and not _are_rows(source, seen, width):
+                if len(joined) == width and not _are_rows(source, seen, width, is_ragged):
                     yield number, joined
                     continue
                 again += seen[:0:-1]
@@ -58,10 +60,11 @@ def tsv_records(source: Source, lines: Lines, width: int, quotes_are_text: bool)
             yield number, cells
 
 
-def _are_rows(source: Source, lines: list[tuple[int, str]], width: int) -> bool:
+def _are_rows(source: Source, lines: list[tuple[int, str]], width: int, is_ragged: bool) -> bool:
     """Whether lines that quotes could join into one row are each a row of their own."""
     rows = [line.split("\t") for _, line in lines if line.strip()]
-    if len(rows) == 1 or any(len(row) < width for row in rows):
+    ends_too_wide = not is_ragged and "".join(rows[-1][width:]).strip()
+    if len(rows) == 1 or ends_too_wide or any(len(row) < width for row in rows):
         return False
     numbers = [{at for at in range(width) if NUMBER.fullmatch(row[at])} for row in rows]
     if not any(numbers):

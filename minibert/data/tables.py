@@ -127,10 +127,11 @@ def _separated_rows(
     shape, top = _read_shape(source, lines, columns, layout)
     is_headed = has_header(columns, layout)
     lines, separator = chain(top, lines), shape.separator
+    is_ragged = separator == "\t" and not is_headed  # as STS-B is, with notes after some rows
     is_quoted = layout.quotes == "csv" or (is_headed and top[0][1].lstrip().startswith('"'))
     if separator == "\t" and (layout.quotes == "text" or not is_quoted):
         width = len(shape.rows[0]) if is_headed else shape.usual_width
-        rows = records.tsv_records(source, lines, width, layout.quotes == "text")
+        rows = records.tsv_records(source, lines, width, is_ragged, layout.quotes == "text")
     else:
         rows = records.csv_records(source, lines, separator)
     first = next(rows)
@@ -140,7 +141,6 @@ def _separated_rows(
     places = find_columns(f"{source}, line {shape.line}", names, columns)
     chosen, needed = _at(places, names), max(place or 0 for place in places) + 1
     named, widest = header.filled_width(names), 0
-    is_ragged = separator == "\t" and not is_headed  # as STS-B is, with notes after some rows
     for number, cells in rows:
         if not "".join(cells).strip():
             cells = [""] * len(names)

@@ -4,7 +4,7 @@ import json
 
 import pandas as pd
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import example, given, strategies as st
 
 from minibert import FileFormatError
 from minibert.data.columns import text_columns
@@ -123,6 +123,7 @@ TEXTS = st.one_of(
 @pytest.mark.parametrize("columns", [["text"], ["text", "n"], ["n", "text"]])
 @pytest.mark.parametrize("index", [False, True])
 @given(texts=st.lists(TEXTS, min_size=1, max_size=5))
+@example(texts=["a\t\n\tb"])
 def test_whatever_pandas_writes(tmp_path_factory, separator, columns, index, texts):
     path = tmp_path_factory.getbasetemp() / "frame.csv"
     pd.DataFrame({"text": texts, "n": 7})[columns].to_csv(path, sep=separator, index=index)
