@@ -7,7 +7,7 @@ from statistics import multimode
 from typing import Any, NamedTuple
 
 from minibert.data.columns import Column
-from minibert.data.records import NUMBER
+from minibert.data.records import NUMBER, filled_width
 
 SEPARATORS = "\t;|,"  # where two fit equally well, the one that is rarer in text wins
 NO_SEPARATOR = "\x1f"  # for a table of one column, in which a comma is text
@@ -99,11 +99,6 @@ def _titles(rows: list[list[str]], separator: str, column: Column) -> int:
 
 def _is_prose(row: list[str]) -> bool:
     return any(cell.startswith(" ") for cell in row[1:])
-
-
-def filled_width(row: Sequence[str]) -> int:
-    """Up to its last cell that is filled. A spreadsheet pads a title with empty ones."""
-    return max((at for at, cell in enumerate(row, 1) if cell.strip()), default=0)
 
 
 def has_number(row: Sequence[str]) -> bool:

@@ -3,7 +3,7 @@
 import csv
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -63,7 +63,7 @@ def tsv_records(
 def _are_rows(source: Source, lines: list[tuple[int, str]], width: int, is_ragged: bool) -> bool:
     """Whether lines that quotes could join into one row are each a row of their own."""
     rows = [line.split("\t") for _, line in lines if line.strip()]
-    ends_too_wide = not is_ragged and "".join(rows[-1][width:]).strip()
+    ends_too_wide = not is_ragged and filled_width(rows[-1]) > width
     if len(rows) == 1 or ends_too_wide or any(len(row) < width for row in rows):
         return False
     numbers = [{at for at in range(width) if NUMBER.fullmatch(row[at])} for row in rows]
@@ -74,6 +74,11 @@ def _are_rows(source: Source, lines: list[tuple[int, str]], width: int, is_ragge
             "add --quotes text or --quotes csv",
         )
     return bool(set.intersection(*numbers))  # a column of numbers runs through them all
+
+
+def filled_width(row: Sequence[str]) -> int:
+    """Up to its last cell that is filled. A spreadsheet pads a title with empty ones."""
+    return max((at for at, cell in enumerate(row, 1) if cell.strip()), default=0)
 
 
 def _unquoted(lines: Lines, separator: str) -> list[str]:

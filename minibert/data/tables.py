@@ -140,7 +140,7 @@ def _separated_rows(
         names, rows = [f"column {at + 1}" for at in range(len(names))], chain([first], rows)
     places = find_columns(f"{source}, line {shape.line}", names, columns)
     chosen, needed = _at(places, names), max(place or 0 for place in places) + 1
-    named, widest = header.filled_width(names), 0
+    named, widest = records.filled_width(names), 0
     for number, cells in rows:
         if not "".join(cells).strip():
             cells = [""] * len(names)
